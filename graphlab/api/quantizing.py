@@ -12,7 +12,7 @@ from graphlab.debugger.calibrating import calibrate_and_quantize
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
-from graphlab.passes.calibration import ACTIVATIONS, METHODS, activation_grid
+from graphlab.passes.int8.calibration import ACTIVATIONS, METHODS, activation_grid
 
 
 def quantize(

@@ -17,10 +17,10 @@ from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.types import Array
-from graphlab.passes.calibration import Distribution, Grid
-from graphlab.passes.layers import NO_WEIGHT, Layer, Survey
-from graphlab.passes.placement import place
-from graphlab.passes.quantize import channel_peaks, quantize
+from graphlab.passes.int8.calibration import Distribution, Grid
+from graphlab.passes.int8.layers import NO_WEIGHT, Layer, Survey
+from graphlab.passes.int8.placement import place
+from graphlab.passes.int8.quantize import channel_peaks, quantize
 from graphlab.runtime.plan import Feeds, Plan
 
 _PRECISION = 7

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graphlab.debugger.execution import Execution
-from graphlab.debugger.nesting import Address, Iteration, Level, running_order
+from graphlab.debugger.nesting import Address, Enclosure, Iteration, running_order
 from graphlab.ir import limits
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
@@ -182,7 +182,7 @@ def _turn_in(holder: Node, outer: Iteration, slot: int) -> Turn:
 def iterations_of(execution: Execution, thing: Node | Value) -> Iterator[Iteration]:
     """Those in which a node or value is reached, in order."""
 
-    def within(levels: Sequence[Level], outer: Iteration) -> Iterator[Iteration]:
+    def within(levels: Sequence[Enclosure], outer: Iteration) -> Iterator[Iteration]:
         if not levels:
             yield outer
             return
@@ -195,7 +195,9 @@ def iterations_of(execution: Execution, thing: Node | Value) -> Iterator[Iterati
     return within(execution.nesting.levels(thing), ())
 
 
-def missing_level(execution: Execution, thing: Node | Value, iteration: Iteration) -> tuple[Level, Iteration] | None:
+def missing_level(
+    execution: Execution, thing: Node | Value, iteration: Iteration
+) -> tuple[Enclosure, Iteration] | None:
     """The outermost body around a node or value that does not run in this iteration, with its holder's iteration."""
     depth = 0
     for level in execution.nesting.levels(thing):

@@ -17,7 +17,7 @@ Address: TypeAlias = tuple[Value, Iteration]
 
 
 @dataclass(frozen=True, slots=True)
-class Level:
+class Enclosure:
     """One body around a node: the node that holds it, and its number among that node's bodies."""
 
     holder: Node
@@ -66,11 +66,11 @@ class Nesting:
         self.ports: dict[Value, Port] = {}
         self.converted: dict[Value, Node] = {}
         """The inputs of bodies that are not equal to their sources, each with the holder that converts it."""
-        self._levels: dict[Graph | None, tuple[Level, ...]] = {}
+        self._levels: dict[Graph | None, tuple[Enclosure, ...]] = {}
         self._loops: dict[Graph | None, tuple[Node, ...]] = {}
         self._add(graph, ())
 
-    def _add(self, graph: Graph, levels: tuple[Level, ...]) -> None:
+    def _add(self, graph: Graph, levels: tuple[Enclosure, ...]) -> None:
         self._levels[graph] = levels
         self._loops[graph] = tuple(level.holder for level in levels if level.repeats)
         for index, node in enumerate(graph.nodes):
@@ -78,9 +78,9 @@ class Nesting:
             for number, body in enumerate(node.bodies):
                 self.ports.update(zip(body.graph.leaves, body.ports, strict=False))
                 self.converted.update(dict.fromkeys(body.graph.leaves if is_quantized_holder(node) else (), node))
-                self._add(body.graph, (*levels, Level(node, number)))
+                self._add(body.graph, (*levels, Enclosure(node, number)))
 
-    def levels(self, thing: Node | Value) -> tuple[Level, ...]:
+    def levels(self, thing: Node | Value) -> tuple[Enclosure, ...]:
         """The bodies around a node or value, outermost first."""
         return self._levels.get(self.owner[thing] if isinstance(thing, Node) else thing.graph, ())
 

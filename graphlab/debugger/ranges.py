@@ -23,7 +23,7 @@ from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.types import DType
-from graphlab.passes.calibration import Distribution
+from graphlab.passes.int8.calibration import Distribution
 from graphlab.runtime.inputs import feeds_for
 from graphlab.runtime.plan import Feeds, Plan
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.dialects.numpy.definition import FUNCTIONS, Function
+from graphlab.dialects.numpy.definition import FUNCTIONS, NumpyFunction
 from graphlab.dialects.numpy.indexing import SETITEM, split_index
 from graphlab.frontend.arrays import BaseArray, is_handle
 from graphlab.frontend.calls import KeyedAttrs, frozen
@@ -75,7 +75,9 @@ def _describe(items: Sequence[Any], arrays: list[Any], key: list[Any]) -> None:
             key.append(frozen(item) if kind is float or kind is bool or isinstance(item, _VALUES) else _OTHER)
 
 
-def _bound(operator: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Any, int | None]:
+def _bound(
+    operator: NumpyFunction, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[list[Any], Any, int | None]:
     try:
         return operator.bind(args, kwargs, is_handle)
     except GraphlabError as error:

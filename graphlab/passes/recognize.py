@@ -35,7 +35,7 @@ def _is_near(found: float | None, expected: float) -> bool:
 
 
 @dataclass
-class _Match:
+class _Expression:
     """Takes an expression apart from its result backwards, noting each node that it passes."""
 
     nodes: dict[Node, None] = field(default_factory=dict)
@@ -78,7 +78,7 @@ class _Match:
 
     def scaled(self, value: Value) -> tuple[Value, float]:
         """``value`` as something times a number, which may be 1."""
-        attempt = _Match()
+        attempt = _Expression()
         number, found = attempt.factors(value)
         if len(found) != 1 or found[0].type != value.type:
             return value, 1.0
@@ -98,12 +98,12 @@ def _made_by(value: Value, op: str) -> bool:
     return value.producer is not None and value.producer.op == op
 
 
-def _either_order(match: _Match, value: Value, op: str, is_second: Callable[[Value], bool]) -> tuple[Value, Value]:
+def _either_order(match: _Expression, value: Value, op: str, is_second: Callable[[Value], bool]) -> tuple[Value, Value]:
     first, second = match.take(value, op)
     return (first, second) if is_second(second) else (second, first)
 
 
-def _layer_norm(match: _Match, result: Value) -> Replacement:
+def _layer_norm(match: _Expression, result: Value) -> Replacement:
     def is_vector(value: Value) -> bool:
         return value.type.shape[-1:] == result.type.shape[-1:] and value.type.size == result.type.shape[-1]
 
@@ -122,8 +122,8 @@ def _layer_norm(match: _Match, result: Value) -> Replacement:
     return lambda get: core.layer_norm(get(x), get(scale).reshape(-1), get(bias).reshape(-1), epsilon)
 
 
-def _gated(match: _Match, result: Value) -> Replacement:
-    x, gate = _either_order(_Match(), result, "multiply", lambda value: _made_by(value, "sigmoid"))
+def _gated(match: _Expression, result: Value) -> Replacement:
+    x, gate = _either_order(_Expression(), result, "multiply", lambda value: _made_by(value, "sigmoid"))
     if not (gate.producer and gate.producer.op == "sigmoid" and gate.producer.inputs == (x,)):
         return _gelu(match, result)
     match.take(result, "multiply")
@@ -131,7 +131,7 @@ def _gated(match: _Match, result: Value) -> Replacement:
     return lambda get: core.swish(get(x))
 
 
-def _gelu(match: _Match, result: Value) -> Replacement:
+def _gelu(match: _Expression, result: Value) -> Replacement:
     number, found = match.factors(result)
     _require(_is_near(number, 0.5) and len(found) == 2)
     for x, gate in (found, found[::-1]):
@@ -142,13 +142,13 @@ def _gelu(match: _Match, result: Value) -> Replacement:
     raise _Mismatch
 
 
-def _gelu_erf(match: _Match, x: Value, curve: Value) -> Replacement:
+def _gelu_erf(match: _Expression, x: Value, curve: Value) -> Replacement:
     number, found = match.factors(match.take(curve, "erf")[0], whole=[x])
     _require(_is_near(number, math.sqrt(0.5)) and found == [x])
     return lambda get: core.gelu(get(x))
 
 
-def _gelu_tanh(match: _Match, x: Value, curve: Value) -> Replacement:
+def _gelu_tanh(match: _Expression, x: Value, curve: Value) -> Replacement:
     inner, number = match.scaled(match.take(curve, "tanh")[0])
     cubic, linear = _either_order(match, inner, "add", lambda value: value is x)
     coefficient, cubed = match.factors(cubic, whole=[x])
@@ -157,9 +157,9 @@ def _gelu_tanh(match: _Match, x: Value, curve: Value) -> Replacement:
     return lambda get: core.gelu_tanh(get(x))
 
 
-def _attention(match: _Match, result: Value) -> Replacement:
+def _attention(match: _Expression, result: Value) -> Replacement:
     def is_scores(value: Value) -> bool:
-        return value.type == weights.type and _made_by(_Match().scaled(value)[0], "matmul")
+        return value.type == weights.type and _made_by(_Expression().scaled(value)[0], "matmul")
 
     weights, values = match.take(result, "matmul")
     (scores,) = match.take(weights, "softmax")
@@ -202,7 +202,7 @@ def _near_telltales(nodes: list[Node]) -> set[Node]:
 def _replacement(root: Node, outputs: Collection[Value]) -> list[Node]:
     if root.op not in _PATTERNS or root.outputs[0].type.dtype.kind != "f":
         return []
-    match, (result,) = _Match(), root.outputs
+    match, (result,) = _Expression(), root.outputs
     try:
         replacement = _PATTERNS[root.op](match, result)
     except _Mismatch:

@@ -98,7 +98,7 @@ def label(node: Node) -> str:
 def find_regions(graph: Graph, make_selector: Callable[[], Selector]) -> Regions:
     regions = Regions()
     for inner in [graph, *(body.graph for node in graph.walk() for body in node.bodies)]:
-        _Search(inner, make_selector, regions).run()
+        _RegionSearch(inner, make_selector, regions).run()
     return regions
 
 
@@ -117,7 +117,7 @@ class _Offer:
         return (self.candidate, self.member) if self.is_input else (self.member, self.candidate)
 
 
-class _Search:
+class _RegionSearch:
     def __init__(self, graph: Graph, make_selector: Callable[[], Selector], regions: Regions) -> None:
         self.make_selector, self.regions = make_selector, regions
         self.contraction = Contraction(graph)

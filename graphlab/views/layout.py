@@ -26,7 +26,7 @@ _PROGRAM = (
 )
 
 
-class Link(NamedTuple):
+class Arc(NamedTuple):
     """An edge from an earlier box to a later one. Those with one tail and ``bundle`` run together until they part."""
 
     tail: int
@@ -47,11 +47,11 @@ class Layout:
 
 @lru_cache(maxsize=512)
 def lay_out(
-    widths: tuple[float, ...], links: tuple[Link, ...], entries: int = 0, exits: int = 0, simply: bool = False
+    widths: tuple[float, ...], links: tuple[Arc, ...], entries: int = 0, exits: int = 0, simply: bool = False
 ) -> Layout:
     """The first ``entries`` boxes have the first row to themselves, and the last ``exits`` boxes the last, in order.
 
-    >>> lay_out((80, 80, 80), (Link(0, 1, 0), Link(1, 2, 0), Link(0, 2, 0))).rows
+    >>> lay_out((80, 80, 80), (Arc(0, 1, 0), Arc(1, 2, 0), Arc(0, 2, 0))).rows
     [1, 2, 3]
     """
     count = len(widths)
@@ -74,7 +74,7 @@ def lay_out(
     return Layout(rows[:count], centres[:count], [[centres[i] for i in path] for path in paths], last + 1, not wishes)
 
 
-def _rows(count: int, links: Sequence[Link], entries: int, exits: int) -> tuple[list[int], int]:
+def _rows(count: int, links: Sequence[Arc], entries: int, exits: int) -> tuple[list[int], int]:
     """Every box as early as it can be, then lower wherever that shortens more links than it stretches."""
     tails, heads = defaultdict(list), defaultdict(list)
     for tail, head, _ in links:

@@ -9,7 +9,7 @@ from graphlab.debugger.tables import counted
 from graphlab.ir.node import Node
 from graphlab.views.cards import Card, Types, card, text_width
 from graphlab.views.items import Item, Wire
-from graphlab.views.layout import Layout, Link, lay_out
+from graphlab.views.layout import Arc, Layout, lay_out
 from graphlab.views.overlay import Marks
 from graphlab.views.wording import escaped, shape_text, shortened
 
@@ -50,7 +50,7 @@ class Level:
                     inner[edge.tail - len(self.entries)], 2 * edge.label_width - 24
                 )
         bundles: dict[int, int] = {}  # Numbered afresh, so that levels of one structure share a layout.
-        links = [Link(edge.tail, edge.head, bundles.setdefault(edge.wires[0], len(bundles))) for edge in self.edges]
+        links = [Arc(edge.tail, edge.head, bundles.setdefault(edge.wires[0], len(bundles))) for edge in self.edges]
         sizes = (*[1.0] * len(self.entries), *inner, *[1.0] * len(self.exits))
         has_overrun = bool(widths) and self.layout({}).is_simplified
         return lay_out(sizes, tuple(links), len(self.entries), len(self.exits), has_overrun)

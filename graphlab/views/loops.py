@@ -13,7 +13,7 @@ from graphlab.ir.node import Node, Value
 from graphlab.views.charts import range_plot
 from graphlab.views.inspector import inspected_tensor
 from graphlab.views.overlay import Overlay
-from graphlab.views.scene import Window
+from graphlab.views.scene import Unrolled
 from graphlab.views.subject import Subject
 from graphlab.views.view import Settings, View, render
 
@@ -56,11 +56,11 @@ def _chosen_loop(subject: Subject, selected: Node | Value | None) -> Node:
     return (subject.nesting.loops(selected) or subject.loops[:1])[-1] if selected else subject.loops[0]
 
 
-def _window(loop: Node, index: int, trips: int) -> Window:
+def _window(loop: Node, index: int, trips: int) -> Unrolled:
     if trips <= COPIES + 1:
-        return Window(loop, range(trips), trips)
+        return Unrolled(loop, range(trips), trips)
     start = min(index, trips - 1) // COPIES * COPIES
-    return Window(loop, range(start, min(start + COPIES, trips)), trips)
+    return Unrolled(loop, range(start, min(start + COPIES, trips)), trips)
 
 
 def _across_iterations(subject: Subject, value: Value, iteration: Iteration) -> dict[str, Any]:

@@ -24,7 +24,7 @@ FIRST_SIGHT = 16
 
 
 @dataclass(frozen=True)
-class Window:
+class Unrolled:
     """The iterations of ``loop`` to draw unrolled, out of ``trips``."""
 
     loop: Node
@@ -35,7 +35,7 @@ class Window:
 class Scene:
     """The items of ``graph``. Nodes that share a number in ``subgraphs`` become one group."""
 
-    def __init__(self, graph: Graph, subgraphs: Mapping[Node, int] | None = None, window: Window | None = None):
+    def __init__(self, graph: Graph, subgraphs: Mapping[Node, int] | None = None, window: Unrolled | None = None):
         self.graph, self._subgraphs, self._window = graph, subgraphs or {}, window
         self._wire_ids = itertools.count()
         sources: Sources = {}
@@ -128,7 +128,7 @@ class Scene:
             items.append(item)
         return items
 
-    def _unrolled(self, window: Window, read: list[Wire | Value], sources: Sources) -> list[Item]:
+    def _unrolled(self, window: Unrolled, read: list[Wire | Value], sources: Sources) -> list[Item]:
         node, items = window.loop, list[Item]()
         body = node.bodies[0]
         ports = list(zip(body.graph.input_values, body.ports, strict=False))

@@ -18,7 +18,7 @@ from graphlab.ir.errors import InputError
 from graphlab.ir.node import Node, Value
 from graphlab.views import wording
 from graphlab.views.overlay import Overlay
-from graphlab.views.scene import Window
+from graphlab.views.scene import Unrolled
 from graphlab.views.subject import Subject
 
 ROWS = 60
@@ -85,7 +85,7 @@ class View:
     regions: Mapping[str, str] = field(default_factory=dict)
     focus: Node | Value | None = None
     subgraphs: Mapping[Node, int] | None = None
-    window: Window | None = None
+    window: Unrolled | None = None
 
 
 def _as_text(item: Any) -> Any:

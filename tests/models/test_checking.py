@@ -5,7 +5,7 @@ import pytest
 
 import graphlab as gl
 from benchmarks import models
-from graphlab.passes.calibration import METHODS
+from graphlab.passes.int8.calibration import METHODS
 
 pytestmark = pytest.mark.models
 

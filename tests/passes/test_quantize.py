@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from graphlab.passes.calibration import METHODS, Distribution, activation_grid
+from graphlab.passes.int8.calibration import METHODS, Distribution, activation_grid
 from tests.onnx_text import graph_from, residual_network
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import graphlab as gl
 from graphlab.views import layout
 from graphlab.views.grouping import CROWDED
-from graphlab.views.layout import Link, lay_out
+from graphlab.views.layout import Arc, lay_out
 from graphlab.views.overlay import Marks, Overlay
 from graphlab.views.picture import draw, standalone
 from graphlab.views.scene import Scene, revealing, turned
@@ -139,7 +139,7 @@ def test_boxes_never_overlap_even_when_the_layout_overruns(patience, monkeypatch
     monkeypatch.setattr(layout, "PATIENCE", patience)
     lay_out.cache_clear()
     widths = tuple(rng.integers(40, 200, 60).tolist())
-    links = tuple(Link(int(tail), head, head) for head in range(8, 60) for tail in rng.choice(head, 3, replace=False))
+    links = tuple(Arc(int(tail), head, head) for head in range(8, 60) for tail in rng.choice(head, 3, replace=False))
     found = lay_out(widths, links)
     lay_out.cache_clear()
     assert found.is_simplified == (patience < 1)

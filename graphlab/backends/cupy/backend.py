@@ -26,7 +26,7 @@ from graphlab.backends.cupy.capture import host_reason, replayable
 from graphlab.backends.cupy.elementwise import copy_source, elementwise_source, group_elementwise
 from graphlab.backends.cupy.rewrite import rewrite_for_gpu
 from graphlab.backends.cupy.rows import row_source
-from graphlab.backends.cupy.source import BLOCK, Source
+from graphlab.backends.cupy.source import BLOCK, KernelSource
 from graphlab.backends.cupy.windows import BODIES, window_source
 from graphlab.ir.constant import Constant
 from graphlab.ir.errors import GraphlabError, LimitError
@@ -94,11 +94,11 @@ class CupyBackend(Backend):
 
         return Kernel("numpy", node.op, lambda arrays, _: partial(call, arrays), conversions=("to the host and back",))
 
-    def _launch(self, source: Source, arrays: Mapping[Value, Array]) -> Call:
+    def _launch(self, source: KernelSource, arrays: Mapping[Value, Array]) -> Call:
         arguments = tuple(arrays[value] for value in source.arguments)
         return partial(self._compiled(source.code), (-(-source.threads // BLOCK),), (BLOCK,), arguments)
 
-    def _launcher(self, name: str, source: Source, layout: Strides | None = None) -> Kernel:
+    def _launcher(self, name: str, source: KernelSource, layout: Strides | None = None) -> Kernel:
         strides = {source.arguments[-1]: layout} if layout else {}
         return Kernel(self.name, name, lambda arrays, _: self._launch(source, arrays), strides)
 

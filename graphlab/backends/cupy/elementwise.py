@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from graphlab.backends.base import Declined, Group, Grouping, Strides, row_major
 from graphlab.backends.cupy.source import (
-    Source,
+    KernelSource,
     c_type,
     coordinates,
     kernel_source,
@@ -105,7 +105,7 @@ def _obstacle(node: Node, readers: list[Node], groups: Mapping[Node, list[Node]]
     return f"a kernel holds at most {LARGEST_GROUP} operators" if len(group) >= LARGEST_GROUP else None
 
 
-def elementwise_source(group: Group, layout: Strides) -> Source:
+def elementwise_source(group: Group, layout: Strides) -> KernelSource:
     (result,) = group.outputs
     shape, at = result.type.shape, coordinates(result.type.ndim)
     inputs = {f"in{number}": value for number, value in enumerate(group.inputs)}
@@ -128,7 +128,7 @@ def elementwise_source(group: Group, layout: Strides) -> Source:
     )
 
 
-def copy_source(source: Value, strides: Strides, target: Value) -> Source:
+def copy_source(source: Value, strides: Strides, target: Value) -> KernelSource:
     """Copies in row-major order, which is a reshape where strides cannot do it."""
     shape = source.type.shape
     body = unravel("position", shape, range(len(shape)))

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from graphlab.backends.base import Strides
-from graphlab.backends.cupy.source import Source, c_type, coordinates, kernel_source, literal, offset, unravel
+from graphlab.backends.cupy.source import KernelSource, c_type, coordinates, kernel_source, literal, offset, unravel
 from graphlab.ir.node import Node, Value
 
 WARP = 32
 
 
-def row_source(node: Node, strides: Mapping[Value, Strides]) -> Source:
+def row_source(node: Node, strides: Mapping[Value, Strides]) -> KernelSource:
     x, y = node.inputs[0], node.outputs[0]
     shape, dtype = x.type.shape, x.type.dtype
     axis, number = node.attrs.get("axis", len(shape) - 1), c_type(dtype)

@@ -29,7 +29,7 @@ _C_TYPES = {
 
 
 @dataclass(frozen=True)
-class Source:
+class KernelSource:
     """A kernel called ``step``, which takes a pointer for each of ``arguments`` and needs ``threads`` threads."""
 
     code: str
@@ -82,7 +82,7 @@ def kernel_source(
     strides: Mapping[Value, Strides],
     threads: int,
     body: Sequence[str],
-) -> Source:
+) -> KernelSource:
     """A kernel in which thread number ``position`` runs ``body``."""
     parameters = [f"const {c_type(value.type.dtype)}* __restrict__ {name}" for name, value in inputs.items()]
     parameters += [f"{c_type(value.type.dtype)}* __restrict__ {name}" for name, value in outputs.items()]
@@ -96,7 +96,7 @@ def kernel_source(
         *body,
         "}",
     ]
-    return Source("\n".join(lines), values, threads)
+    return KernelSource("\n".join(lines), values, threads)
 
 
 def _span(shape: Shape, strides: Strides) -> int:

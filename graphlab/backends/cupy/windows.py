@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from graphlab.backends.base import Strides
 from graphlab.backends.cupy.source import (
-    Source,
+    KernelSource,
     c_type,
     coordinates,
     kernel_source,
@@ -25,7 +25,7 @@ from graphlab.ops.reductions import lowest
 from graphlab.ops.windows import Window
 
 
-class _Writer:
+class _WindowCode:
     """Pieces of C for one node. The result's element is at ``i0, i1, ...``, and its inputs are ``a`` and ``b``."""
 
     def __init__(self, node: Node, strides: Mapping[Value, Strides]) -> None:
@@ -81,31 +81,31 @@ class _Writer:
         return self.inputs[name].type.shape[2:]
 
 
-def _over_window(w: _Writer, start: float, statement: str, channel: str = "i1") -> list[str]:
+def _over_window(w: _WindowCode, start: float, statement: str, channel: str = "i1") -> list[str]:
     x = f"const {w.number} x = {w.read('a', 'i0', channel, *w.names('x'))};"
     visit = f"if ({w.inside(w.space('a'))}) {{ {x} {statement} }}"
     return [f"result = {literal(start, w.result.dtype)};", w.each_tap("t", w.seen_from(w.at[2:], w.names("t")), visit)]
 
 
-def _max_pool(w: _Writer) -> list[str]:
+def _max_pool(w: _WindowCode) -> list[str]:
     return _over_window(w, lowest(w.result.dtype), "if (x > result || x != x) result = x;")
 
 
-def _avg_pool(w: _Writer) -> list[str]:
+def _avg_pool(w: _WindowCode) -> list[str]:
     return [*_over_window(w, 0, "result += x;"), w.count(w.at[2:], w.space("a")), "result /= count;"]
 
 
-def _depthwise(w: _Writer) -> list[str]:
+def _depthwise(w: _WindowCode) -> list[str]:
     multiplier = w.result.shape[1] // w.node.attrs["groups"]
     return _over_window(w, 0, f"result += x * {w.read('b', 'i1', '0', *w.names('t'))};", f"i1 / {multiplier}")
 
 
-def _avg_pool_gradient(w: _Writer) -> list[str]:
+def _avg_pool_gradient(w: _WindowCode) -> list[str]:
     share = f"result += {w.read('a', 'i0', 'i1', *w.names('p'))} / count;"
     return [w.each_covering(w.space("a"), w.count(w.names("p"), w.result.shape[2:]), share)]
 
 
-def _max_pool_gradient(w: _Writer) -> list[str]:
+def _max_pool_gradient(w: _WindowCode) -> list[str]:
     """The first maximum of each window, or its first NaN, takes that window's gradient."""
     rival = f"const {w.number} x = {w.read('a', 'i0', 'i1', *w.names('x'))};"
     beats = "x != x ? mine == mine || u < t : x > mine || (x == mine && u < t)"
@@ -119,7 +119,7 @@ def _max_pool_gradient(w: _Writer) -> list[str]:
     ]
 
 
-def _unfold(w: _Writer) -> list[str]:
+def _unfold(w: _WindowCode) -> list[str]:
     """The result is ``(batch, *positions, groups, taps, channels of a group)``."""
     *positions, group, tap, channel = w.at[1:]
     element = w.read("a", "i0", f"{group} * {w.result.shape[-1]} + {channel}", *w.names("x"))
@@ -127,13 +127,13 @@ def _unfold(w: _Writer) -> list[str]:
     return [*found, f"if ({w.inside(w.space('a'))}) result = {element};"]
 
 
-def _fold(w: _Writer) -> list[str]:
+def _fold(w: _WindowCode) -> list[str]:
     shape = w.inputs["a"].type.shape
     element = w.read("a", "i0", *w.names("p"), f"i1 / {shape[-1]}", "t", f"i1 % {shape[-1]}")
     return [w.each_covering(shape[1:-3], f"result += {element};")]
 
 
-BODIES: dict[str, Callable[[_Writer], list[str]]] = {
+BODIES: dict[str, Callable[[_WindowCode], list[str]]] = {
     "max_pool": _max_pool,
     "avg_pool": _avg_pool,
     "max_pool_gradient": _max_pool_gradient,
@@ -144,8 +144,8 @@ BODIES: dict[str, Callable[[_Writer], list[str]]] = {
 }
 
 
-def window_source(node: Node, strides: Mapping[Value, Strides]) -> Source:
-    writer, (y,) = _Writer(node, strides), node.outputs
+def window_source(node: Node, strides: Mapping[Value, Strides]) -> KernelSource:
+    writer, (y,) = _WindowCode(node, strides), node.outputs
     body = [*unravel("position", y.type.shape, memory_order(strides[y])), f"{writer.number} result = 0;"]
     body += [*BODIES[node.op](writer), "out[position] = result;"]
     return kernel_source(writer.inputs, {"out": y}, strides, y.type.size, body)

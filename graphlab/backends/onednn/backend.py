@@ -13,7 +13,7 @@ import numpy as np
 
 from graphlab.backends.base import Backend, Declined, Group, Grouping, Kernel, T
 from graphlab.backends.onednn import blas
-from graphlab.backends.onednn.assembly import Assembly
+from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.fallbacks import direct_kernel
 from graphlab.backends.onednn.library import library
 from graphlab.backends.onednn.patterns import KERNELS, PATTERNS, OneDnnRules, head_of
@@ -66,9 +66,9 @@ class OneDnnBackend(Backend):
         if refusal := self._rules.against_head(head):
             raise Declined(refusal)
         if _work(head) >= WORTH_THREADS or self.library.get_threads() == 1:
-            return KERNELS[head.op](Assembly(group), head)
+            return KERNELS[head.op](KernelBuilder(group), head)
         with self.running(1):
-            kernel = KERNELS[head.op](Assembly(group), head)
+            kernel = KERNELS[head.op](KernelBuilder(group), head)
         alone = _alone(self.library.get_threads())
         return replace(kernel, bind=lambda *given: replace(cast(Stages, kernel.bind(*given)), setting=alone))
 

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphlab.backends.onednn import codes
-from graphlab.backends.onednn.assembly import Assembly
 from graphlab.backends.onednn.buffers import FLOAT, Buffer
+from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.codes import Algorithm, Argument
-from graphlab.backends.onednn.integers import Grid
+from graphlab.backends.onednn.integers import Encoding
 from graphlab.ir.node import Node, Value
 from graphlab.ir.types import Array
 
@@ -31,7 +31,7 @@ class Binary:
 
     algorithm: Algorithm
     operand: Buffer
-    grid: Grid | None = None
+    grid: Encoding | None = None
     """What the levels of an 8-bit addend stand for."""
 
 
@@ -70,34 +70,36 @@ ARITHMETIC = {
 }
 
 
-def read_operations(assembly: Assembly, nodes: Sequence[Node], start: Value, reshaping: Reshaping) -> list[Operation]:
+def read_operations(
+    builder: KernelBuilder, nodes: Sequence[Node], start: Value, reshaping: Reshaping
+) -> list[Operation]:
     """What ``nodes`` do to ``start``. A last ``quantize`` leaves its rounding and saturation to the store."""
     operations: list[Operation] = []
     for node, running in zip(nodes, [start, *(node.outputs[0] for node in nodes)], strict=False):
 
-        def binary(algorithm: Algorithm, operand: Buffer, grid: Grid | None = None, node: Node = node) -> Binary:
+        def binary(algorithm: Algorithm, operand: Buffer, grid: Encoding | None = None, node: Node = node) -> Binary:
             return Binary(algorithm, reshaping(operand.broadcast_to(node.outputs[0].type.shape)), grid)
 
         if node.op in ACTIVATIONS:
             operations.append(ACTIVATIONS[node.op](**{name: float(value) for name, value in node.attrs.items()}))
         elif node.op in ARITHMETIC:
-            operations += _arithmetic(assembly, node, running, binary)
+            operations += _arithmetic(builder, node, running, binary)
         elif node.op == "batch_norm":
-            factor, shift = _batch_norm_terms(assembly, node)
+            factor, shift = _batch_norm_terms(builder, node)
             operations += [binary(Algorithm.MULTIPLY, factor), binary(Algorithm.ADD, shift)]
         elif node.op == "quantize":
-            divide = binary(Algorithm.DIVIDE, assembly.input(node.inputs[1]))
-            if Grid.of(node):
+            divide = binary(Algorithm.DIVIDE, builder.input(node.inputs[1]))
+            if Encoding.of(node):
                 operations += [divide, *_rounding(node, is_stored=node is nodes[-1])]
             else:
-                operations += [divide, Unary(Algorithm.ROUND), binary(Algorithm.ADD, assembly.input(node.inputs[2]))]
+                operations += [divide, Unary(Algorithm.ROUND), binary(Algorithm.ADD, builder.input(node.inputs[2]))]
         elif node.op == "dequantize":
             operations.append(linear(grid_of(node).scale))
     return operations
 
 
-def grid_of(node: Node) -> Grid:
-    grid = Grid.of(node)
+def grid_of(node: Node) -> Encoding:
+    grid = Encoding.of(node)
     assert grid is not None
     return grid
 
@@ -114,7 +116,9 @@ def _rounding(quantize: Node, is_stored: bool) -> Iterator[Unary]:
         yield linear(shift=float(grid.zero_point))
 
 
-def _arithmetic(assembly: Assembly, node: Node, running: Value, binary: Callable[..., Binary]) -> Iterator[Operation]:
+def _arithmetic(
+    builder: KernelBuilder, node: Node, running: Value, binary: Callable[..., Binary]
+) -> Iterator[Operation]:
     is_reflected = node.inputs[0] is not running
     other, op = node.inputs[0 if is_reflected else 1], node.op
     if other is running and op == "multiply":
@@ -123,28 +127,28 @@ def _arithmetic(assembly: Assembly, node: Node, running: Value, binary: Callable
     if is_reflected and op == "subtract":
         yield linear(-1.0)
         op = "add"
-    if other.producer and other.producer in assembly.group.nodes:
-        yield binary(Algorithm.ADD, assembly.input(other.producer.inputs[0]), grid_of(other.producer))
+    if other.producer and other.producer in builder.group.nodes:
+        yield binary(Algorithm.ADD, builder.input(other.producer.inputs[0]), grid_of(other.producer))
     elif other.constant and other.type.size == 1 and op != "divide":
         number = float(other.constant.array().item())
         yield linear(number) if op == "multiply" else linear(shift=number if op == "add" else -number)
     else:
-        yield binary(ARITHMETIC[op], assembly.input(other))
+        yield binary(ARITHMETIC[op], builder.input(other))
 
 
-def _batch_norm_terms(assembly: Assembly, node: Node) -> tuple[Buffer, Buffer]:
+def _batch_norm_terms(builder: KernelBuilder, node: Node) -> tuple[Buffer, Buffer]:
     def compute(factor: Array, shift: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> None:
         np.divide(scale, np.sqrt(variance + node.attrs["epsilon"]), out=factor)
         np.subtract(bias, mean * factor, out=shift)
 
-    vectors, shape = [assembly.input(value) for value in node.inputs[1:]], node.inputs[1].type.shape
+    vectors, shape = [builder.input(value) for value in node.inputs[1:]], node.inputs[1].type.shape
     if all(vector.is_constant for vector in vectors):
         arrays = np.empty(shape, FLOAT), np.empty(shape, FLOAT)
         compute(*arrays, *(vector.home for vector in vectors))
         factor, shift = map(Buffer.holding, arrays)
     else:
-        factor, shift = assembly.temporary(shape), assembly.temporary(shape)
-        assembly.compute(compute, factor, shift, *vectors)
+        factor, shift = builder.temporary(shape), builder.temporary(shape)
+        builder.compute(compute, factor, shift, *vectors)
     along_channels = shape + (1,) * (node.inputs[0].type.ndim - 2)
     return factor.viewed_as(along_channels), shift.viewed_as(along_channels)
 
@@ -156,14 +160,14 @@ def as_vector(operand: Buffer, axis: int) -> Buffer | None:
 
 
 def settle_operands(
-    assembly: Assembly, operations: Sequence[Operation], destination: Buffer, channel_axis: int
+    builder: KernelBuilder, operations: Sequence[Operation], destination: Buffer, channel_axis: int
 ) -> list[Operation]:
     """Give every operand a form that all kernels take: a number, a vector of channels, or the result's layout."""
 
     def settled(operand: Buffer) -> Buffer:
         if as_vector(operand, channel_axis) and operand.unbroadcast().size < operand.size:
-            return assembly.laid_out(operand.unbroadcast(), role="operand")
-        return assembly.laid_out(operand, destination.strides, "operand")
+            return builder.laid_out(operand.unbroadcast(), role="operand")
+        return builder.laid_out(operand, destination.strides, "operand")
 
     return [
         Binary(step.algorithm, settled(step.operand), step.grid) if isinstance(step, Binary) else step

@@ -24,7 +24,7 @@ def weight_bounds() -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Grid:
+class Encoding:
     """The numbers that an 8-bit tensor stands for: ``(level - zero_point) * scale``."""
 
     scale: float
@@ -32,12 +32,12 @@ class Grid:
     dtype: DType
 
     @staticmethod
-    def of(node: Node) -> Grid | None:
+    def of(node: Node) -> Encoding | None:
         """That of a ``quantize`` or ``dequantize``, if it is known ahead and the same for the whole tensor."""
         x, scale, zero_point = node.inputs
         if not (scale.constant and zero_point.constant and scale.type.size == zero_point.type.size == 1):
             return None
-        grid = Grid(scale.constant.array().item(), zero_point.constant.array().item(), zero_point.type.dtype)
+        grid = Encoding(scale.constant.array().item(), zero_point.constant.array().item(), zero_point.type.dtype)
         is_usual = scale.type.dtype == np.float32 and x.type.shape == node.outputs[0].type.shape
         return grid if is_usual and grid.dtype in BYTES and 1e-30 < grid.scale < 1e30 else None
 

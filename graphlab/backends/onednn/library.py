@@ -19,7 +19,7 @@ _ADVICE = "Install onednn-cpu-gomp (Linux on x86-64), or set GRAPHLAB_DNNL to th
 _opened: dict[str, Library] = {}
 
 
-class Handle:
+class NativeObject:
     """A native object, which is destroyed with this one. It can be passed to any function of the library."""
 
     __slots__ = ("__weakref__", "_as_parameter_", "_destroy")
@@ -67,11 +67,11 @@ class Library:
             what = function.removesuffix("_primitive_desc_create").replace("_", " ")
             raise Declined(f"oneDNN's {what} does not take these shapes and attributes")
 
-    def create(self, kind: str, function: str, *arguments: Any) -> Handle:
+    def create(self, kind: str, function: str, *arguments: Any) -> NativeObject:
         """Call a function whose first parameter receives a new object of this ``kind``."""
         pointer = c_void_p()
         self.call(function, byref(pointer), *arguments)
-        return Handle(pointer, getattr(self.c, f"dnnl_{kind}_destroy"))
+        return NativeObject(pointer, getattr(self.c, f"dnnl_{kind}_destroy"))
 
 
 def _open(path: str) -> ctypes.CDLL:

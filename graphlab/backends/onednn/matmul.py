@@ -9,11 +9,11 @@ from functools import partial
 import numpy as np
 
 from graphlab.backends.base import Kernel
-from graphlab.backends.onednn.assembly import Assembly
 from graphlab.backends.onednn.buffers import Buffer
+from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.codes import Argument
 from graphlab.backends.onednn.integers import IntegerWeights, weight_bounds
-from graphlab.backends.onednn.primitives import PLAIN, Attributes, Descriptor, Primitive
+from graphlab.backends.onednn.primitives import PLAIN, Attributes, Descriptor, DnnlPrimitive
 from graphlab.backends.onednn.products import INT8, INT32, Product, finish_product, source_of, unsigned
 from graphlab.backends.onednn.weights import ConstantWeights
 from graphlab.ir.node import Node
@@ -24,40 +24,40 @@ _EXACT_DEPTH = 2**24 // (255 * 128)
 
 def create_matmul(
     source: Descriptor, weights: Descriptor, bias: Descriptor | None, result: Descriptor, attributes: Attributes
-) -> Primitive:
-    return Primitive.of("matmul", source, weights, bias, result, attributes=attributes)
+) -> DnnlPrimitive:
+    return DnnlPrimitive.of("matmul", source, weights, bias, result, attributes=attributes)
 
 
-def as_matrices(assembly: Assembly, buffer: Buffer, ndim: int, role: str = "input") -> Buffer:
+def as_matrices(builder: KernelBuilder, buffer: Buffer, ndim: int, role: str = "input") -> Buffer:
     """An operand of rank ``ndim`` that needs no copy if its rows or its columns are contiguous."""
     buffer = buffer.viewed_as((1,) * (ndim - buffer.ndim) + buffer.shape)
     axes = zip(buffer.shape[-2:], buffer.strides[-2:], strict=True)
     if buffer.is_describable and any(stride == 1 and size > 1 for size, stride in axes):
         return buffer
-    return assembly.laid_out(buffer, role=role)
+    return builder.laid_out(buffer, role=role)
 
 
-def matmul(assembly: Assembly, node: Node) -> Kernel:
+def matmul(builder: KernelBuilder, node: Node) -> Kernel:
     """With one matrix on the right, the whole batch is one product."""
-    if assembly.group.outputs[0].type.dtype == INT32:
-        return _exact_integer_matmul(assembly, node)
-    source, right, shape = source_of(assembly, node), node.inputs[1], node.outputs[0].type.shape
+    if builder.group.outputs[0].type.dtype == INT32:
+        return _exact_integer_matmul(builder, node)
+    source, right, shape = source_of(builder, node), node.inputs[1], node.outputs[0].type.shape
     is_single = math.prod(right.type.shape[:-2]) == 1
     if is_single:
         shape = (math.prod(shape[:-1]), shape[-1])
-        source = assembly.reshaped(source, (shape[0], source.shape[-1]))
+        source = builder.reshaped(source, (shape[0], source.shape[-1]))
     is_packed = is_single and right.constant is not None
-    source = assembly.laid_out(source) if is_packed else as_matrices(assembly, source, len(shape))
+    source = builder.laid_out(source) if is_packed else as_matrices(builder, source, len(shape))
 
     def arrange(weights: Buffer) -> Buffer:
         weights = weights.viewed_as(weights.shape[-2:]) if is_single else weights
-        return weights if is_packed else as_matrices(assembly, weights, len(shape), "weights")
+        return weights if is_packed else as_matrices(builder, weights, len(shape), "weights")
 
     channels = (1,) * (len(shape) - 1) + shape[-1:]
     product = Product(
         node,
         source,
-        assembly.output(assembly.group.outputs[0]).viewed_as(shape),
+        builder.output(builder.group.outputs[0]).viewed_as(shape),
         channel_axis=len(shape) - 1,
         arrange=arrange,
         channel_mask=1 << (len(shape) - 1),
@@ -65,10 +65,10 @@ def matmul(assembly: Assembly, node: Node) -> Kernel:
         create=create_matmul,
         packs=False,
     )
-    return finish_product(assembly, product)
+    return finish_product(builder, product)
 
 
-def _exact_integer_matmul(assembly: Assembly, node: Node) -> Kernel:
+def _exact_integer_matmul(builder: KernelBuilder, node: Node) -> Kernel:
     """A sum of products whose weights do not saturate, and whose depth keeps them exact in float32.
 
     oneDNN passes some results through float32, and the source's zero point always, so that is left to NumPy.
@@ -76,8 +76,8 @@ def _exact_integer_matmul(assembly: Assembly, node: Node) -> Kernel:
     weights, (depth, columns) = IntegerWeights.of(node), node.inputs[1].type.shape
     assert weights is not None
     rows = node.inputs[0].type.size // depth
-    source, shift = unsigned(assembly, assembly.laid_out(assembly.input(node.inputs[0])).viewed_as((rows, depth)))
-    result = assembly.output(node.outputs[0]).viewed_as((rows, columns))
+    source, shift = unsigned(builder, builder.laid_out(builder.input(node.inputs[0])).viewed_as((rows, depth)))
+    result = builder.output(node.outputs[0]).viewed_as((rows, columns))
     (low, high), (least, most) = weights.extremes(), weight_bounds()
     layers = range(max(math.ceil(low / least), math.ceil(high / most), 1))
 
@@ -87,23 +87,23 @@ def _exact_integer_matmul(assembly: Assembly, node: Node) -> Kernel:
 
     target = result
     for number, (start, layer) in enumerate(itertools.product(range(0, depth, _EXACT_DEPTH), layers)):
-        left = assembly.laid_out(source.part(1, start, min(_EXACT_DEPTH, depth - start)))
-        target = assembly.temporary(result.shape, INT32) if number == 1 else target
+        left = builder.laid_out(source.part(1, start, min(_EXACT_DEPTH, depth - start)))
+        target = builder.temporary(result.shape, INT32) if number == 1 else target
         arrange = partial(part, start, layer)
         packing = ConstantWeights(
             weights.levels, (left.shape[1], columns), INT8, arrange, weights.variant, (start, layer)
         )
         create = partial(create_matmul, left.descriptor, bias=None, result=result.descriptor, attributes=PLAIN)
-        primitive, packed = packing.supply(assembly, create)
-        assembly.run(primitive, {Argument.SOURCE: left, Argument.WEIGHTS: packed, Argument.DESTINATION: target})
+        primitive, packed = packing.supply(builder, create)
+        builder.run(primitive, {Argument.SOURCE: left, Argument.WEIGHTS: packed, Argument.DESTINATION: target})
         if number:
-            assembly.compute(np.add, result, target, result)
+            builder.compute(np.add, result, target, result)
     totals = weights.levels.prepared(
         ("column sums", weights.variant), lambda levels: weights.centred(levels).sum(axis=0, dtype=INT32)
     )
-    assembly.compute(
+    builder.compute(
         lambda products, zero_point: np.subtract(products, totals * (zero_point.item() + shift), out=products),
         result,
-        assembly.input(node.inputs[2]),
+        builder.input(node.inputs[2]),
     )
-    return assembly.finish(primitive, precision="int8")
+    return builder.finish(primitive, precision="int8")

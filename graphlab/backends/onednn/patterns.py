@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 from graphlab.backends.base import Kernel
 from graphlab.backends.onednn import attention, convolution, elementwise, matmul, movement, normalization, pooling
-from graphlab.backends.onednn.assembly import Assembly
 from graphlab.backends.onednn.buffers import FLOAT
+from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.elementwise import running_input
 from graphlab.backends.onednn.epilogue import ACTIVATIONS, ARITHMETIC
-from graphlab.backends.onednn.integers import BYTES, Grid, IntegerWeights, against_int8
+from graphlab.backends.onednn.integers import BYTES, Encoding, IntegerWeights, against_int8
 from graphlab.ir.node import Node
 from graphlab.passes.chains import Chain, name_of, optional, up_to
 
@@ -19,7 +19,7 @@ _COARSE = ("softplus", "log_softmax")
 ELEMENTWISE = ("batch_norm", *ARITHMETIC, *(op for op in ACTIVATIONS if op not in _COARSE), "quantize")
 _POST_OPS = (up_to(7, *ELEMENTWISE, "softplus"),)
 
-KERNELS: Mapping[str, Callable[[Assembly, Node], Kernel]] = {
+KERNELS: Mapping[str, Callable[[KernelBuilder, Node], Kernel]] = {
     "conv": convolution.convolution,
     "conv_transpose": convolution.convolution,
     "conv_weight_gradient": convolution.weight_gradient,
@@ -72,7 +72,9 @@ def _against_types(node: Node) -> str | None:
     if any(value.type.nbytes > _LARGEST for value in values):
         return "oneDNN's kernels address tensors of less than 2 GiB"
     if node.op == "dequantize":
-        return None if Grid.of(node) else "oneDNN's dequantize needs 8 bits, and one constant float32 scale per tensor"
+        return (
+            None if Encoding.of(node) else "oneDNN's dequantize needs 8 bits, and one constant float32 scale per tensor"
+        )
     if node.op == "integer_matmul":
         is_known = IntegerWeights.of(node) and node.inputs[1].type.ndim == 2 and node.inputs[2].type.size == 1
         return None if is_known else "oneDNN's int8 matmul needs a constant matrix, and one zero point for its input"
@@ -126,7 +128,7 @@ class OneDnnRules:
         if node.op == "cast":
             return against_int8(chain[0])
         if node.op == "dequantize":
-            is_pair = chain[-1].op == "quantize" and Grid.of(chain[-1]) == Grid.of(node)
+            is_pair = chain[-1].op == "quantize" and Encoding.of(chain[-1]) == Encoding.of(node)
             return None if is_pair else "the two use different scales or zero points"
         if node.op != "reshape" and node.outputs[0].type.shape != running.type.shape:
             return f"{name_of(node)} broadcasts its output to a larger shape"

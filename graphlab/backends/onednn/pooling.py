@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from graphlab.backends.base import Declined, Kernel
-from graphlab.backends.onednn.assembly import Assembly
 from graphlab.backends.onednn.buffers import FLOAT, Buffer, channels_last, dense_strides
+from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.codes import Algorithm, Argument, Propagation
 from graphlab.backends.onednn.convolution import as_image
-from graphlab.backends.onednn.primitives import Primitive
+from graphlab.backends.onednn.primitives import DnnlPrimitive
 from graphlab.ir.node import Node
 from graphlab.ops.windows import Window
 
@@ -41,38 +41,40 @@ def _problem(algorithm: Algorithm, source: Buffer, result: Buffer, window: Windo
     return algorithm, source.descriptor, result.descriptor, *geometry
 
 
-def _pool(assembly: Assembly, algorithm: Algorithm, source: Buffer, result: Buffer, window: Window) -> Primitive:
-    primitive = Primitive.of("pooling_forward", Propagation.INFERENCE, *_problem(algorithm, source, result, window))
-    assembly.run(primitive, {Argument.SOURCE: source, Argument.DESTINATION: result})
+def _pool(
+    builder: KernelBuilder, algorithm: Algorithm, source: Buffer, result: Buffer, window: Window
+) -> DnnlPrimitive:
+    primitive = DnnlPrimitive.of("pooling_forward", Propagation.INFERENCE, *_problem(algorithm, source, result, window))
+    builder.run(primitive, {Argument.SOURCE: source, Argument.DESTINATION: result})
     return primitive
 
 
-def pooling(assembly: Assembly, node: Node) -> Kernel:
-    source = as_image(assembly, assembly.input(node.inputs[0]))
-    result = assembly.output(node.outputs[0], channels_last(node.outputs[0].type.shape))
-    return assembly.finish(_pool(assembly, _algorithm(node), source, result, node.attrs["window"]))
+def pooling(builder: KernelBuilder, node: Node) -> Kernel:
+    source = as_image(builder, builder.input(node.inputs[0]))
+    result = builder.output(node.outputs[0], channels_last(node.outputs[0].type.shape))
+    return builder.finish(_pool(builder, _algorithm(node), source, result, node.attrs["window"]))
 
 
-def pooling_gradient(assembly: Assembly, node: Node) -> Kernel:
+def pooling_gradient(builder: KernelBuilder, node: Node) -> Kernel:
     """Max pooling runs forward again, to learn where the maxima were."""
-    head = as_image(assembly, assembly.input(node.inputs[-1]))
-    gradient = assembly.output(node.outputs[0], channels_last(node.outputs[0].type.shape))
+    head = as_image(builder, builder.input(node.inputs[-1]))
+    gradient = builder.output(node.outputs[0], channels_last(node.outputs[0].type.shape))
     problem = _problem(_algorithm(node), gradient, head, node.attrs["window"])
-    forward = Primitive.of("pooling_forward", Propagation.TRAINING, *problem)
-    primitive = Primitive.of("pooling_backward", *problem, forward)
+    forward = DnnlPrimitive.of("pooling_forward", Propagation.TRAINING, *problem)
+    primitive = DnnlPrimitive.of("pooling_backward", *problem, forward)
     arguments = {Argument.DESTINATION_GRADIENT: head, Argument.SOURCE_GRADIENT: gradient}
     if node.op == "max_pool_gradient":
-        source = as_image(assembly, assembly.input(node.inputs[0]))
-        maxima = assembly.temporary(head.shape, FLOAT, head.strides)
-        arguments[Argument.WORKSPACE] = places = assembly.blocked(forward.descriptor(Argument.WORKSPACE))
-        assembly.run(forward, {Argument.SOURCE: source, Argument.DESTINATION: maxima, Argument.WORKSPACE: places})
-    assembly.run(primitive, arguments)
-    return assembly.finish(primitive)
+        source = as_image(builder, builder.input(node.inputs[0]))
+        maxima = builder.temporary(head.shape, FLOAT, head.strides)
+        arguments[Argument.WORKSPACE] = places = builder.blocked(forward.descriptor(Argument.WORKSPACE))
+        builder.run(forward, {Argument.SOURCE: source, Argument.DESTINATION: maxima, Argument.WORKSPACE: places})
+    builder.run(primitive, arguments)
+    return builder.finish(primitive)
 
 
-def reduction(assembly: Assembly, node: Node) -> Kernel:
+def reduction(builder: KernelBuilder, node: Node) -> Kernel:
     """A sum or mean over axes that lie next to each other in memory."""
-    source = assembly.input(node.inputs[0])
+    source = builder.input(node.inputs[0])
     order = source.order
     reduced = [place for place, axis in enumerate(order) if axis in node.attrs["axes"] and source.shape[axis] > 1]
     sizes = [source.shape[axis] for axis in order]
@@ -82,24 +84,24 @@ def reduction(assembly: Assembly, node: Node) -> Kernel:
         raise Declined(f"oneDNN's {node.op} is quick only over axes that lie together in memory")
     if inner == 1 and length > _LONGEST_ROW:
         raise Declined(f"NumPy's {node.op} of a long row is as quick, and more accurate")
-    result = assembly.output(node.outputs[0], dense_strides(node.outputs[0].type.shape, order))
+    result = builder.output(node.outputs[0], dense_strides(node.outputs[0].type.shape, order))
     source = source.transpose(order).viewed_as((outer, length, inner))
     result = result.transpose(order).viewed_as((outer, 1, inner))
     if inner == 1:
         source, result = source.viewed_as((outer, length)), result.viewed_as((outer, 1))
         algorithm = Algorithm.SUM if node.op == "sum" else Algorithm.MEAN
-        primitive = Primitive.of("reduction", algorithm, source.descriptor, result.descriptor, 0.0, 0.0)
-        assembly.run(primitive, {Argument.SOURCE: source, Argument.DESTINATION: result})
+        primitive = DnnlPrimitive.of("reduction", algorithm, source.descriptor, result.descriptor, 0.0, 0.0)
+        builder.run(primitive, {Argument.SOURCE: source, Argument.DESTINATION: result})
     elif node.op == "mean":
         source, result = (
-            as_image(assembly, buffer.viewed_as((*buffer.shape[:2], 1, inner)).transpose((0, 3, 1, 2)))
+            as_image(builder, buffer.viewed_as((*buffer.shape[:2], 1, inner)).transpose((0, 3, 1, 2)))
             for buffer in (source, result)
         )
-        primitive = _pool(assembly, Algorithm.AVERAGE_WITHOUT_PADDING, source, result, Window.of([length, 1]))
+        primitive = _pool(builder, Algorithm.AVERAGE_WITHOUT_PADDING, source, result, Window.of([length, 1]))
     else:
         ones = Buffer.holding(np.ones((1, 1, length), FLOAT))
-        primitive = Primitive.of("matmul", ones.descriptor, source.descriptor, None, result.descriptor)
-        assembly.run(primitive, {Argument.SOURCE: ones, Argument.WEIGHTS: source, Argument.DESTINATION: result})
+        primitive = DnnlPrimitive.of("matmul", ones.descriptor, source.descriptor, None, result.descriptor)
+        builder.run(primitive, {Argument.SOURCE: ones, Argument.WEIGHTS: source, Argument.DESTINATION: result})
     if primitive.is_reference:
         raise Declined(f"oneDNN has no quick {node.op} for these shapes")
-    return assembly.finish(primitive)
+    return builder.finish(primitive)

@@ -12,12 +12,12 @@ from weakref import WeakValueDictionary
 from graphlab.backends.base import Call, Declined, Strides
 from graphlab.backends.onednn import codes
 from graphlab.backends.onednn.codes import Argument, Query
-from graphlab.backends.onednn.library import Handle, library
+from graphlab.backends.onednn.library import NativeObject, library
 from graphlab.ir.errors import BackendError
 from graphlab.ir.types import DType, Shape
 
 _descriptors: WeakValueDictionary[Hashable, Descriptor] = WeakValueDictionary()
-_primitives: WeakValueDictionary[Hashable, Primitive] = WeakValueDictionary()
+_primitives: WeakValueDictionary[Hashable, DnnlPrimitive] = WeakValueDictionary()
 
 
 class Descriptor:
@@ -64,7 +64,7 @@ class Attributes(NamedTuple):
     """The arguments that have scales, each with the mask of the axes that they vary along."""
     zero_points: tuple[Argument, ...] = ()
 
-    def create(self) -> Handle:
+    def create(self) -> NativeObject:
         dnnl = library()
         handle = dnnl.create("primitive_attr", "primitive_attr_create")
         dnnl.call("primitive_attr_set_scratchpad_mode", handle, codes.USER_SCRATCHPAD)
@@ -98,7 +98,7 @@ class _ExecutionArgument(Structure):
     _fields_ = (("argument", c_int), ("memory", c_void_p))
 
 
-class Primitive:
+class DnnlPrimitive:
     """A computation on descriptors, for the current number of threads. Threads may share it."""
 
     def __init__(self, kind: str, arguments: tuple[Any, ...], attributes: Attributes) -> None:
@@ -115,12 +115,12 @@ class Primitive:
         self._chosen: dict[int, Descriptor] = {}
 
     @staticmethod
-    def of(kind: str, *arguments: Any, attributes: Attributes = PLAIN) -> Primitive:
+    def of(kind: str, *arguments: Any, attributes: Attributes = PLAIN) -> DnnlPrimitive:
         """``arguments`` are those of ``dnnl_<kind>_primitive_desc_create``, between the engine and the attributes."""
         key = (kind, arguments, attributes, library().get_threads())
         found = _primitives.get(key)
         if found is None:
-            found = _primitives[key] = Primitive(kind, arguments, attributes)
+            found = _primitives[key] = DnnlPrimitive(kind, arguments, attributes)
         return found
 
     @property
@@ -136,11 +136,11 @@ class Primitive:
         return self._chosen[argument]
 
     @cached_property
-    def code(self) -> Handle:
+    def code(self) -> NativeObject:
         """The machine code, which is generated on first request."""
         return library().create("primitive", "primitive_create", self)
 
-    def bind(self, arguments: Mapping[int, tuple[Descriptor, int]]) -> tuple[Call, Mapping[int, Handle]]:
+    def bind(self, arguments: Mapping[int, tuple[Descriptor, int]]) -> tuple[Call, Mapping[int, NativeObject]]:
         """A call on the memory at these addresses, which the caller must keep alive, and its memory objects."""
         dnnl = library()
         memories = {
@@ -160,13 +160,13 @@ class Primitive:
         return call, memories
 
 
-def pointer_of(memory: Handle, offset: int) -> Callable[[int], object]:
+def pointer_of(memory: NativeObject, offset: int) -> Callable[[int], object]:
     """Points ``memory`` at ``offset`` bytes past the address that it is given."""
     point = library().c.dnnl_memory_set_data_handle
     return lambda address: point(memory, c_void_p(address + offset))
 
 
-def first_optimized(attempts: Iterable[Callable[[], Primitive]]) -> tuple[int, Primitive]:
+def first_optimized(attempts: Iterable[Callable[[], DnnlPrimitive]]) -> tuple[int, DnnlPrimitive]:
     """The number and result of the first attempt that oneDNN has a real kernel for, or else the last it takes."""
     found, refusal = None, Declined("oneDNN has no kernel for it")
     for number, attempt in enumerate(attempts):

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from graphlab.backends.base import Declined, Kernel
-from graphlab.backends.onednn.assembly import Assembly
 from graphlab.backends.onednn.buffers import FLOAT, Buffer
+from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.codes import Algorithm, Argument
 from graphlab.backends.onednn.epilogue import (
     Binary,
@@ -26,7 +26,7 @@ from graphlab.backends.onednn.epilogue import (
 )
 from graphlab.backends.onednn.integers import IntegerWeights, channel_axis
 from graphlab.backends.onednn.library import library
-from graphlab.backends.onednn.primitives import Attributes, Descriptor, Primitive, first_optimized
+from graphlab.backends.onednn.primitives import Attributes, Descriptor, DnnlPrimitive, first_optimized
 from graphlab.backends.onednn.weights import ConstantWeights, GivenWeights, VaryingWeights, Weights
 from graphlab.ir.node import Node, Value
 from graphlab.ir.types import Array, Shape
@@ -48,33 +48,33 @@ class Product:
     channel_mask: int
     """The axes of those that hold the output channels, as bits."""
     bias_shape: Shape
-    create: Callable[[Descriptor, Descriptor, Descriptor | None, Descriptor, Attributes], Primitive]
+    create: Callable[[Descriptor, Descriptor, Descriptor | None, Descriptor, Attributes], DnnlPrimitive]
     """Given the source, weights, bias and destination."""
     packs: bool = True
     """Whether weights that are not a constant matrix are worth reordering on each call."""
 
 
-def source_of(assembly: Assembly, node: Node) -> Buffer:
+def source_of(builder: KernelBuilder, node: Node) -> Buffer:
     """A product's first input, from before the ``dequantize`` or padding that the group has taken in."""
-    feeder = feeder_of(assembly, node)
-    return assembly.input((feeder or node).inputs[0])
+    feeder = feeder_of(builder, node)
+    return builder.input((feeder or node).inputs[0])
 
 
-def feeder_of(assembly: Assembly, node: Node) -> Node | None:
-    return node.inputs[0].producer if node.inputs[0].producer in assembly.group.nodes else None
+def feeder_of(builder: KernelBuilder, node: Node) -> Node | None:
+    return node.inputs[0].producer if node.inputs[0].producer in builder.group.nodes else None
 
 
-def tail_of(assembly: Assembly, head: Node) -> Sequence[Node]:
-    nodes = assembly.group.nodes
+def tail_of(builder: KernelBuilder, head: Node) -> Sequence[Node]:
+    nodes = builder.group.nodes
     return nodes[nodes.index(head) + 1 :]
 
 
-def unsigned(assembly: Assembly, source: Buffer) -> tuple[Buffer, int]:
+def unsigned(builder: KernelBuilder, source: Buffer) -> tuple[Buffer, int]:
     """Dense 8-bit levels as unsigned ones, and how far they were shifted for that."""
     if source.dtype == UINT8:
         return source, 0
-    shifted = assembly.temporary(source.shape, UINT8, source.strides)
-    assembly.compute(lambda levels, out: np.bitwise_xor(levels, 128, out=out), replace(source, dtype=UINT8), shifted)
+    shifted = builder.temporary(source.shape, UINT8, source.strides)
+    builder.compute(lambda levels, out: np.bitwise_xor(levels, 128, out=out), replace(source, dtype=UINT8), shifted)
     return shifted, 128
 
 
@@ -102,24 +102,24 @@ def _fold(product: Product, operations: list[Operation], scales: bool) -> tuple[
     return factor, bias
 
 
-def _bias(assembly: Assembly, product: Product, operations: list[Operation], folded: Array) -> Buffer | None:
+def _bias(builder: KernelBuilder, product: Product, operations: list[Operation], folded: Array) -> Buffer | None:
     """The folded bias, or else a vector that the first of ``operations`` adds."""
     if folded.any():
-        assembly.packed_bytes += folded.nbytes
+        builder.packed_bytes += folded.nbytes
         return Buffer.holding(folded.reshape(product.bias_shape))
     first = operations[0] if operations else None
     if isinstance(first, Binary) and first.algorithm == Algorithm.ADD and not first.grid:
         vector = as_vector(first.operand, product.channel_axis)
         if vector and vector.size == len(folded) and vector.dtype == FLOAT:
             del operations[0]
-            return assembly.laid_out(vector, role="bias").viewed_as(product.bias_shape)
+            return builder.laid_out(vector, role="bias").viewed_as(product.bias_shape)
     return None
 
 
-def _float_weights(assembly: Assembly, product: Product, factor: Array) -> Weights:
+def _float_weights(builder: KernelBuilder, product: Product, factor: Array) -> Weights:
     value = product.node.inputs[1]
     if not (value.constant and _is_packed_once(product)):
-        return (VaryingWeights if product.packs else GivenWeights)(product.arrange(assembly.input(value)))
+        return (VaryingWeights if product.packs else GivenWeights)(product.arrange(builder.input(value)))
 
     def arrange(array: Array) -> Array:
         return product.arrange(Buffer.holding(array)).array()
@@ -139,7 +139,7 @@ def _arranged_shape(product: Product) -> Shape:
 
 
 def _integer_operands(
-    assembly: Assembly, product: Product, factor: Array
+    builder: KernelBuilder, product: Product, factor: Array
 ) -> tuple[Weights, dict[int, Buffer], Attributes]:
     """The weights of an int8 product, and its source with the scales and zero point that give real numbers."""
     node, source, weights = product.node, product.source, IntegerWeights.of(product.node)
@@ -149,12 +149,12 @@ def _integer_operands(
         return product.arrange(Buffer.holding(weights.centred(levels).astype(INT8, copy=False))).array()
 
     # Without VNNI, oneDNN halves the weights of a signed source, which loses their last bit.
-    source, shift = (source, 0) if library().has_vnni else unsigned(assembly, source)
-    feeder = feeder_of(assembly, node)
+    source, shift = (source, 0) if library().has_vnni else unsigned(builder, source)
+    feeder = feeder_of(builder, node)
     scales = factor * weights.channel_scales(channel_axis(node)) * np.float32(grid_of(feeder).scale if feeder else 1)
     arguments = {Argument.SOURCE: source, Argument.SCALES_OF | Argument.WEIGHTS: Buffer.holding(scales)}
     attributes = Attributes(scales=((Argument.WEIGHTS, product.channel_mask),))
-    if zero_point := _zero_point(assembly, (feeder or node).inputs[2], shift):
+    if zero_point := _zero_point(builder, (feeder or node).inputs[2], shift):
         arguments[Argument.ZERO_POINTS_OF | Argument.SOURCE] = zero_point
         attributes = attributes._replace(zero_points=(Argument.SOURCE,))
     # Packed weights end in sums that make up for the source's sign and zero point, and oneDNN does not check for them.
@@ -163,13 +163,13 @@ def _integer_operands(
     return packing, arguments, attributes
 
 
-def _zero_point(assembly: Assembly, value: Value, shift: int) -> Buffer | None:
+def _zero_point(builder: KernelBuilder, value: Value, shift: int) -> Buffer | None:
     """As the 32-bit integer that oneDNN reads, unless it is known to be zero."""
     if value.constant:
         level = value.constant.array().item() + shift
         return Buffer.holding(np.array([level], INT32)) if level else None
-    widened = assembly.temporary((1,), INT32)
-    assembly.compute(partial(np.add, INT32.type(shift)), assembly.input(value).viewed_as((1,)), widened)
+    widened = builder.temporary((1,), INT32)
+    builder.compute(partial(np.add, INT32.type(shift)), builder.input(value).viewed_as((1,)), widened)
     return widened
 
 
@@ -184,9 +184,9 @@ def _simplified(operations: Sequence[Operation]) -> list[Operation]:
     return result
 
 
-def _addend_to_overwrite(assembly: Assembly, operations: Sequence[Operation], destination: Buffer) -> Binary | None:
+def _addend_to_overwrite(builder: KernelBuilder, operations: Sequence[Operation], destination: Buffer) -> Binary | None:
     """An addition whose operand nothing else needs, and that lies exactly as the result will."""
-    group = assembly.group
+    group = builder.group
     for position, step in enumerate(operations):
         if isinstance(step, Binary) and step.algorithm == Algorithm.ADD and isinstance(step.operand.home, Value):
             operand, value = step.operand, step.operand.home
@@ -197,48 +197,48 @@ def _addend_to_overwrite(assembly: Assembly, operations: Sequence[Operation], de
     return None
 
 
-def _misreads_operands(primitive: Primitive, product: Product) -> bool:
+def _misreads_operands(primitive: DnnlPrimitive, product: Product) -> bool:
     """The int8 kernels before AVX-512 load the last, partial vector of a depthwise post-op's operand wrongly."""
     is_ragged = product.node.attrs.get("groups", 1) > 1 and product.destination.shape[1] % 8 != 0
     return is_ragged and primitive.implementation.startswith("jit_uni_int8")
 
 
-def finish_product(assembly: Assembly, product: Product) -> Kernel:
+def finish_product(builder: KernelBuilder, product: Product) -> Kernel:
     """The kernel of a product and the chain after it."""
     node, source, destination = product.node, product.source, product.destination
     is_int8 = source.dtype != FLOAT
-    reshaping = partial(assembly.reshaped, shape=destination.shape, role="operand")
-    operations = _simplified(read_operations(assembly, tail_of(assembly, node), node.outputs[0], reshaping))
+    reshaping = partial(builder.reshaped, shape=destination.shape, role="operand")
+    operations = _simplified(read_operations(builder, tail_of(builder, node), node.outputs[0], reshaping))
     factor, folded_bias = _fold(product, operations, scales=_is_packed_once(product))
-    bias = _bias(assembly, product, operations, folded_bias)
+    bias = _bias(builder, product, operations, folded_bias)
     if is_int8:
-        weights, arguments, attributes = _integer_operands(assembly, product, factor)
+        weights, arguments, attributes = _integer_operands(builder, product, factor)
         source = arguments[Argument.SOURCE]
     else:
-        weights, arguments, attributes = _float_weights(assembly, product, factor), {}, Attributes()
+        weights, arguments, attributes = _float_weights(builder, product, factor), {}, Attributes()
         if destination.dtype != FLOAT:  # Only the int8 kernels can store 8 bits.
-            destination = assembly.temporary(destination.shape, FLOAT, destination.strides)
+            destination = builder.temporary(destination.shape, FLOAT, destination.strides)
 
-    operations = settle_operands(assembly, operations, destination, product.channel_axis)
-    addend = _addend_to_overwrite(assembly, operations, destination)
+    operations = settle_operands(builder, operations, destination, product.channel_axis)
+    addend = _addend_to_overwrite(builder, operations, destination)
     choices = [PostOps.of(operations, addend), PostOps.of(operations)][: 1 + bool(addend)]
 
-    def create(post_ops: PostOps, weights: Descriptor) -> Primitive:
+    def create(post_ops: PostOps, weights: Descriptor) -> DnnlPrimitive:
         described = source.descriptor, weights, bias.descriptor if bias else None, destination.descriptor
         return product.create(*described, attributes._replace(post_ops=post_ops.entries))
 
     choice, best = first_optimized(partial(weights.primitive, partial(create, post_ops)) for post_ops in choices)
-    if best.is_reference and len(assembly.group.nodes) > 1:
+    if best.is_reference and len(builder.group.nodes) > 1:
         raise Declined(f"oneDNN has no quick {best.kind.removesuffix('_forward')} that fuses these, for these shapes")
     if _misreads_operands(best, product) and any(isinstance(step, Binary) for step in operations):
         raise Declined("on this CPU, oneDNN's grouped int8 convolution fuses an operand only for channels in eights")
     if addend and choice == 0 and isinstance(addend.operand.home, Value):
-        assembly.overwrites[assembly.group.outputs[0]] = addend.operand.home
-    primitive, packed = weights.supply(assembly, partial(create, choices[choice]))
+        builder.overwrites[builder.group.outputs[0]] = addend.operand.home
+    primitive, packed = weights.supply(builder, partial(create, choices[choice]))
     arguments |= {Argument.SOURCE: source, Argument.WEIGHTS: packed, Argument.DESTINATION: destination}
     if bias:
         arguments[Argument.BIAS] = bias
-    assembly.run(primitive, {**arguments, **choices[choice].arguments})
+    builder.run(primitive, {**arguments, **choices[choice].arguments})
     if destination is not product.destination:
-        assembly.cast(destination, product.destination)
-    return assembly.finish(primitive, precision="int8" if is_int8 else "")
+        builder.cast(destination, product.destination)
+    return builder.finish(primitive, precision="int8" if is_int8 else "")

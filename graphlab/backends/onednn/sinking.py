@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from graphlab.backends.onednn.integers import REARRANGEMENTS, Grid, against_int8
+from graphlab.backends.onednn.integers import REARRANGEMENTS, Encoding, against_int8
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Origin, Value
 from graphlab.ops import core
@@ -21,7 +21,7 @@ _ORDER_ONLY = (*REARRANGEMENTS, "slice", "max_pool")
 @dataclass(frozen=True)
 class _Levels:
     tensor: Tensor
-    grid: Grid
+    grid: Encoding
     site: Site
 
     def dequantized(self, origins: Sequence[Origin] = ()) -> Tensor:
@@ -43,9 +43,9 @@ class _Sinking(Replay):
 
     def visit(self, node: Node, inputs: list[Tensor]) -> Sequence[Tensor]:
         source = self.levels.get(node.inputs[0]) if node.inputs else None
-        if node.op == "dequantize" and (grid := Grid.of(node)):
+        if node.op == "dequantize" and (grid := Encoding.of(node)):
             self.levels[node.outputs[0]] = _Levels(inputs[0], grid, current_site())
-        elif source and node.op == "quantize" and Grid.of(node) == source.grid:
+        elif source and node.op == "quantize" and Encoding.of(node) == source.grid:
             return [source.tensor]
         elif source and node.op in _ORDER_ONLY and not _sees_only_padding(node):
             (moved,) = super().visit(node, [source.tensor])

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphlab.backends.base import Backend, Declined
-from graphlab.backends.onednn.assembly import Assembly
 from graphlab.backends.onednn.buffers import Buffer
+from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.codes import Argument
-from graphlab.backends.onednn.primitives import PLAIN, Attributes, Descriptor, Primitive
+from graphlab.backends.onednn.primitives import PLAIN, Attributes, Descriptor, DnnlPrimitive
 from graphlab.ir.constant import Constant
 from graphlab.ir.pages import small_pages
 from graphlab.ir.types import Array, DType, Shape
@@ -20,7 +20,7 @@ from graphlab.ir.types import Array, DType, Shape
 _FORMS_KEPT = 4
 _WORTH_PAGES = 1 << 20
 
-Create = Callable[[Descriptor], Primitive]
+Create = Callable[[Descriptor], DnnlPrimitive]
 """Makes the primitive, given a descriptor of its weights."""
 
 
@@ -48,10 +48,10 @@ class ConstantWeights:
     factors: tuple[Array, int] | None = None
     """What to multiply by while packing, and the mask of the axes that it varies along."""
 
-    def primitive(self, create: Create) -> Primitive:
+    def primitive(self, create: Create) -> DnnlPrimitive:
         return create(Descriptor.of(self.shape, self.dtype))
 
-    def supply(self, assembly: Assembly, create: Create) -> tuple[Primitive, Buffer]:
+    def supply(self, builder: KernelBuilder, create: Create) -> tuple[DnnlPrimitive, Buffer]:
         """A form that was packed for another input shape is used again, unless that costs the better kernel."""
         best = self.primitive(create)
         shelf = "onednn", self.shape, self.part
@@ -62,21 +62,21 @@ class ConstantWeights:
         else:
             primitive, packed = best, self._pack(self.constant.array(), best)
             forms.append(packed)
-        assembly.packed_bytes += packed.buffer.size
+        builder.packed_bytes += packed.buffer.size
         return primitive, packed.buffer
 
     @property
     def _key(self) -> Hashable:
         return self.dtype, self.variant, self.factors and self.factors[0].tobytes()
 
-    def _pack(self, array: Array, primitive: Primitive) -> _Packed:
+    def _pack(self, array: Array, primitive: DnnlPrimitive) -> _Packed:
         source = Buffer.holding(self.arrange(array))
         if not source.is_describable:
             source = Buffer.holding(np.ascontiguousarray(source.array()))
         layout = primitive.descriptor(Argument.WEIGHTS)
         target = replace(Buffer.holding(_allocate(layout.nbytes)), blocked=layout)
         attributes = Attributes(scales=((Argument.SOURCE, self.factors[1]),)) if self.factors else PLAIN
-        reorder = Primitive.of("reorder", source.descriptor, layout, attributes=attributes)
+        reorder = DnnlPrimitive.of("reorder", source.descriptor, layout, attributes=attributes)
         scratchpad = reorder.descriptor(Argument.SCRATCHPAD)
         scratch = replace(Buffer.holding(_allocate(scratchpad.nbytes)), blocked=scratchpad)
         buffers: dict[int, Buffer] = {Argument.SOURCE: source, Argument.DESTINATION: target}
@@ -91,7 +91,7 @@ def _allocate(size: int) -> Array:
     return small_pages(size) if size >= _WORTH_PAGES else Backend().allocate(size)
 
 
-def _primitive_for(packed: _Packed, best: Primitive, create: Create) -> Primitive | None:
+def _primitive_for(packed: _Packed, best: DnnlPrimitive, create: Create) -> DnnlPrimitive | None:
     if packed.buffer.descriptor.equals(best.descriptor(Argument.WEIGHTS)):
         return best
     if packed.implementation != best.implementation and not packed.implementation.startswith("brg"):
@@ -109,15 +109,15 @@ class VaryingWeights:
 
     buffer: Buffer
 
-    def primitive(self, create: Create) -> Primitive:
+    def primitive(self, create: Create) -> DnnlPrimitive:
         return create(Descriptor.of(self.buffer.shape, self.buffer.dtype))
 
-    def supply(self, assembly: Assembly, create: Create) -> tuple[Primitive, Buffer]:
-        primitive, source = self.primitive(create), assembly.describable(self.buffer, "weights")
+    def supply(self, builder: KernelBuilder, create: Create) -> tuple[DnnlPrimitive, Buffer]:
+        primitive, source = self.primitive(create), builder.describable(self.buffer, "weights")
         layout = primitive.descriptor(Argument.WEIGHTS)
         if layout.equals(source.descriptor):
             return primitive, source
-        return primitive, assembly.convert(source, assembly.blocked(layout), "weights")
+        return primitive, builder.convert(source, builder.blocked(layout), "weights")
 
 
 @dataclass(frozen=True)
@@ -126,10 +126,10 @@ class GivenWeights:
 
     buffer: Buffer
 
-    def primitive(self, create: Create) -> Primitive:
+    def primitive(self, create: Create) -> DnnlPrimitive:
         return create(self.buffer.descriptor)
 
-    def supply(self, assembly: Assembly, create: Create) -> tuple[Primitive, Buffer]:
+    def supply(self, builder: KernelBuilder, create: Create) -> tuple[DnnlPrimitive, Buffer]:
         return self.primitive(create), self.buffer
 
 

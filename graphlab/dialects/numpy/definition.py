@@ -27,7 +27,7 @@ _HINTS = ("copy", "device", "kind", "like", "optimize", "out", "stable", "subok"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Function(Composite):
+class NumpyFunction(Composite):
     """One of NumPy's functions."""
 
     signature: inspect.Signature
@@ -100,7 +100,7 @@ def define(
     """Register ``definition``. If it takes any number of arrays, it must call them ``*operands``."""
     signature = inspect.signature(definition)
     compose = partial(_compose, definition, {name: _role(item) for name, item in signature.parameters.items()})
-    operator = Function(
+    operator = NumpyFunction(
         name=name, dialect="numpy", aliases=tuple(aliases), compose=compose, signature=signature, count=count
     )
     FUNCTIONS.update(dict.fromkeys([name, *aliases], register(operator)))
@@ -116,7 +116,7 @@ def function(*aliases: str, count: Callable[..., int] | None = None) -> Callable
     return decorate
 
 
-FUNCTIONS: dict[str, Function] = {}
+FUNCTIONS: dict[str, NumpyFunction] = {}
 """The functions by all of their names."""
 
 

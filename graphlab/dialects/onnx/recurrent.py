@@ -26,7 +26,7 @@ _TAKE_ALPHA = _TAKE_BETA | {"leakyrelu", "thresholdedrelu", "elu"}
 
 
 @dataclass(frozen=True)
-class Layer:
+class Direction:
     """One direction's recurrent weights, as ``(hidden, gates * hidden)``, and what else its cell needs."""
 
     weight: Tensor
@@ -39,11 +39,11 @@ class Layer:
         return self.activations[number](x if self.clip is None else core.clip(x, low=-self.clip, high=self.clip))
 
 
-def _rnn_cell(layer: Layer, x: Tensor, hidden: Tensor) -> Tensors:
+def _rnn_cell(layer: Direction, x: Tensor, hidden: Tensor) -> Tensors:
     return [layer.gate(0, hidden @ layer.weight + layer.bias + x)]
 
 
-def _gru_cell(layer: Layer, x: Tensor, hidden: Tensor, *, linear_before_reset: int = 0) -> Tensors:
+def _gru_cell(layer: Direction, x: Tensor, hidden: Tensor, *, linear_before_reset: int = 0) -> Tensors:
     size = hidden.shape[1]
     (x_gates, x_new), (gates_weight, new_weight), (gates_bias, new_bias) = (
         core.split(whole, [2 * size, size], -1) for whole in (x, layer.weight, layer.bias)
@@ -55,7 +55,7 @@ def _gru_cell(layer: Layer, x: Tensor, hidden: Tensor, *, linear_before_reset: i
     return [(1 - update) * layer.gate(1, x_new + recalled) + update * hidden]
 
 
-def _lstm_cell(layer: Layer, x: Tensor, hidden: Tensor, cell: Tensor, *, input_forget: int = 0) -> Tensors:
+def _lstm_cell(layer: Direction, x: Tensor, hidden: Tensor, cell: Tensor, *, input_forget: int = 0) -> Tensors:
     size = hidden.shape[1]
     gates = core.split(hidden @ layer.weight + layer.bias + x, [size] * 4, 1)
 
@@ -129,7 +129,7 @@ def _recurrent(
     results = []
     for way, backward in enumerate(ways):
         own_peepholes = None if peepholes is None else peepholes[way]
-        layer = Layer(recurrence[way].T, biases[way, 1], own_peepholes, functions[way * count :], clip)
+        layer = Direction(recurrence[way].T, biases[way, 1], own_peepholes, functions[way * count :], clip)
         states = [state[way] for state in initial[: 1 + (cell is _lstm_cell)]]
         projected = x @ weight[way].T + biases[way, 0]
         results.append(_run(partial(cell, layer, **options), projected, states, lengths, backward))

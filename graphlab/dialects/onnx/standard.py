@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from graphlab.dialects.onnx.translation import Namespace, Translation
+from graphlab.dialects.onnx.translation import NameScope, Translation
 from graphlab.ir.errors import OperatorError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
@@ -31,7 +31,7 @@ def function_graph(
         raise OperatorError(f"the standard does not define it for the attributes {dict(attrs)} and these inputs")
     attributes = {key: item.default_value for key, item in schema.attributes.items() if item.default_value.type}
     attributes |= {item.name: item for item in call.attribute}
-    arguments, space = [Value(item) if item else None for item in inputs], Namespace({"onnx": opset})
+    arguments, space = [Value(item) if item else None for item in inputs], NameScope({"onnx": opset})
     Translation().inline(function, name, arguments, attributes, call.output, space)
     return Graph(space.nodes, filter(None, arguments), [space.values[item] for item in call.output])
 

@@ -28,11 +28,11 @@ FunctionKey = tuple[str, str, str]
 
 
 @dataclass
-class Namespace:
+class NameScope:
     """The names of one graph or one call of a function, and where its nodes go."""
 
     opsets: Mapping[str, int]
-    outer: Namespace | None = None
+    outer: NameScope | None = None
     values: dict[str, Value] = field(default_factory=dict)
     omitted: Set[str] = frozenset([""])
     """The names that stand for an input left out."""
@@ -80,7 +80,7 @@ class Translation:
 
     def model(self, proto: pb.GraphProto, opsets: Mapping[str, int]) -> Graph:
         limits.require_within("nodes", self.size(proto.node), limits.NODES)
-        return self.graph(proto, Namespace(opsets))
+        return self.graph(proto, NameScope(opsets))
 
     def size(self, nodes: Sequence[pb.NodeProto], depth: int = 0) -> int:
         """How many nodes these come to with their subgraphs and functions, which a small file can make vast."""
@@ -93,7 +93,7 @@ class Translation:
             total += self._sizes.get(key, 0) + sum(self.size(graph.node, depth + 1) for graph in _subgraphs(node))
         return total
 
-    def graph(self, proto: pb.GraphProto, space: Namespace) -> Graph:
+    def graph(self, proto: pb.GraphProto, space: NameScope) -> Graph:
         """A closed graph. Its inputs are those it declares, and then those that ``space`` has captured."""
         described = [*proto.value_info, *proto.output, *proto.input]
         space.types = {info.name: messages.declared_type(info.type) for info in described}
@@ -117,12 +117,12 @@ class Translation:
         names = [space.prefix + info.name for info in proto.output]
         return Graph(space.nodes, leaves, outputs, name=messages.text(proto.name), output_names=names)
 
-    def add_nodes(self, nodes: Sequence[pb.NodeProto], space: Namespace) -> None:
+    def add_nodes(self, nodes: Sequence[pb.NodeProto], space: NameScope) -> None:
         self.names.update(name for node in nodes for name in (node.name, *node.output))
         for node in _in_running_order(nodes):
             self.add_node(node, space)
 
-    def add_node(self, proto: pb.NodeProto, space: Namespace) -> None:
+    def add_node(self, proto: pb.NodeProto, space: NameScope) -> None:
         dialect, name = dialect_of(proto.domain), space.prefix + (proto.name or self.fresh_name(proto.op_type))
         title = f"{proto.op_type} {name!r}"
         arguments = [None if item in space.omitted else space.find(item, title) for item in proto.input]
@@ -168,7 +168,7 @@ class Translation:
             space.define(item, value)
         return space.nodes.append(node)
 
-    def subgraph(self, proto: pb.GraphProto, outer: Namespace) -> tuple[Graph, list[Value]]:
+    def subgraph(self, proto: pb.GraphProto, outer: NameScope) -> tuple[Graph, list[Value]]:
         """A body, and the outer values that its last inputs stand for."""
         space = replace(outer, outer=outer, values={}, nodes=[], captured={}, depth=outer.depth + 1)
         return self.graph(proto, space), list(space.captured)
@@ -180,14 +180,14 @@ class Translation:
         arguments: Sequence[Value | None],
         attributes: Mapping[str, pb.AttributeProto],
         outputs: Sequence[str],
-        caller: Namespace,
+        caller: NameScope,
     ) -> None:
         """Add the nodes of a call, in a scope of its name."""
         limits.require_within("levels of nested graphs and functions", caller.depth, limits.NESTING)
         if len(arguments) > len(function.input) or len(outputs) > len(function.output):
             raise GraphError(f"{function.name} {name!r} has more inputs or outputs than its function")
         given = {formal: value for formal, value in zip(function.input, arguments, strict=False) if value}
-        space = Namespace(
+        space = NameScope(
             {**caller.opsets, **opsets_of(function.opset_import)},
             values=given,
             omitted={"", *function.input} - set(given),

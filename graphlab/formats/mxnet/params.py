@@ -26,7 +26,7 @@ def read_params(data: bytes) -> dict[str, Array] | list[Array]:
     >>> read_params(write_params({"arg:w": np.array([1, 2], "int32")}))
     {'arg:w': array([1, 2], dtype=int32)}
     """
-    reader = _Reader(data)
+    reader = _ByteReader(data)
     if len(data) >= 8 and reader.number("Q") != _MAGIC:
         raise FormatError("this is not an MXNet .params file: it does not start as one does")
     reader.take(8)
@@ -53,7 +53,7 @@ def write_params(arrays: Mapping[str, Array] | Sequence[Array]) -> bytes:
     return b"".join(parts + [struct.pack("<Q", len(name)) + name for name in names])
 
 
-class _Reader:
+class _ByteReader:
     """A position in a file. Nothing is allocated for a size until the bytes that it promises have been seen."""
 
     def __init__(self, data: bytes) -> None:

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info
 
 import graphlab as gl
 from graphlab.backends import get_backend
-from graphlab.backends.onednn.library import Handle, library
+from graphlab.backends.onednn.library import NativeObject, library
 from graphlab.ops import core
 from graphlab.runtime.plan import Plan
 from tests.backends.onednn.cases import steps_of
@@ -60,7 +60,7 @@ def test_a_plan_keeps_its_own_threads_and_restores_the_callers():
 def test_native_objects_die_with_their_plan():
     def handles():
         gc.collect()
-        return sum(type(item) is Handle for item in gc.get_objects())
+        return sum(type(item) is NativeObject for item in gc.get_objects())
 
     before, plan = handles(), network(threads=3)
     plan([X])

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphlab.formats.onnx.writer import elementwise, structured
 from graphlab.formats.onnx.writer.control import Wires, write_branch, write_loop
-from graphlab.formats.onnx.writer.emitter import Emitter, Wire
+from graphlab.formats.onnx.writer.emitter import Emitted, Emitter
 from graphlab.formats.onnx.writer.expansions import EXPANSIONS
 from graphlab.formats.onnx.writer.sizes import SizeDependent, same, size_vector
 from graphlab.ir import limits
@@ -48,15 +48,15 @@ class Composer:
     def __init__(self, emit: Emitter, probes: int) -> None:
         self.emit = emit
         self.probes = probes
-        self.inputs: list[Wire] = []
+        self.inputs: list[Emitted] = []
         self._from_parameter: dict[Constant, bool] = {}
 
-    def hold(self, constant: Constant, name: str, is_parameter: bool) -> Wire:
+    def hold(self, constant: Constant, name: str, is_parameter: bool) -> Emitted:
         """One of the user's constants, as an initializer of its name."""
         key, outermost = (constant,) * self.probes, self.emit.visible.maps[-1]
         self._from_parameter.setdefault(constant, is_parameter)
         if key not in outermost or is_parameter:
-            outermost[key] = Wire.typed(
+            outermost[key] = Emitted.typed(
                 self.emit.initializer(constant.array(), name), [constant.type] * self.probes, key
             )
         return outermost[key]
@@ -78,18 +78,18 @@ class Composer:
                 graphs.append(builder.finish([results] if isinstance(results, Tensor) else results))
         return graphs
 
-    def write(self, graphs: Sequence[Graph], inputs: Wires, near: Wires = ()) -> list[Wire]:
+    def write(self, graphs: Sequence[Graph], inputs: Wires, near: Wires = ()) -> list[Emitted]:
         """Write the core graphs of the probes, which must differ only in their numbers."""
-        wires: dict[Value, Wire] = {}
+        wires: dict[Value, Emitted] = {}
 
-        def bind(name: str, values: Sequence[Value]) -> Wire:
-            wires.update(dict.fromkeys(values, Wire.typed(name, [value.type for value in values])))
+        def bind(name: str, values: Sequence[Value]) -> Emitted:
+            wires.update(dict.fromkeys(values, Emitted.typed(name, [value.type for value in values])))
             return wires[values[0]]
 
         leaves = zip(*(graph.leaves for graph in graphs), strict=True)
         near = [*(bind(wire.name, values) for wire, values in zip(inputs, leaves, strict=True)), *near]
 
-        def wire_of(values: Sequence[Value]) -> Wire:
+        def wire_of(values: Sequence[Value]) -> Emitted:
             if same([value.constant is None for value in values]):
                 return same([wires[value] for value in values])
             return self.constant(tuple(value.constant for value in values if value.constant), near)
@@ -113,7 +113,7 @@ class Composer:
         if node.operator is LOOP and not node.attrs["counted"]:
             parts = LoopShape.of(node)
 
-            def run(graphs: Sequence[Graph], counter: Wire, slices: Wires, states: Wires) -> Wires:
+            def run(graphs: Sequence[Graph], counter: Emitted, slices: Wires, states: Wires) -> Wires:
                 return self.write(graphs, [counter, *slices, *states, *inputs[parts.captured]], near)
 
             length = size_vector(self.emit, [tuple(node.attrs["length"] for node in nodes)], [*near, *self.inputs])
@@ -134,7 +134,7 @@ class Composer:
             return self._expanded(partial(_in_float32, name), attrs, inputs, near)
         if name in structured.RULES:
             same([type.ndim for type in types])
-            call = structured.Call(self.emit, attrs, Wire.typed("", types), [*inputs, *near, *self.inputs])
+            call = structured.ProbedNode(self.emit, attrs, Emitted.typed("", types), [*inputs, *near, *self.inputs])
             written = structured.RULES[name](call, *inputs)
         else:
             written = elementwise.write_elementwise(self.emit, name, list(inputs), dict(same(attrs)))
@@ -151,7 +151,7 @@ class Composer:
         graphs = self.lower([partial(expansion, **each) for each in attrs], varying)
         return [wire.name for wire in self.write(graphs, varying, near)]
 
-    def constant(self, constants: tuple[Constant, ...], near: Wires) -> Wire:
+    def constant(self, constants: tuple[Constant, ...], near: Wires) -> Emitted:
         """A derived constant is computed in the model if it is large, changes with the sizes, or comes of a weight."""
         if constants not in self.emit.visible:
             first, types = constants[0], [constant.type for constant in constants]
@@ -165,7 +165,7 @@ class Composer:
                 name = self._operator(op, [recipe.attrs for recipe in recipes], inputs, types, near)[0]
             else:
                 name = self._from_sizes(constants, near)
-            self.emit.visible[constants] = Wire.typed(name, types, constants)
+            self.emit.visible[constants] = Emitted.typed(name, types, constants)
         return self.emit.visible[constants]
 
     def _is_from_parameter(self, constant: Constant) -> bool:
@@ -183,4 +183,4 @@ class Composer:
         if type.size > limits.RANK or (numbers % 1).any():
             raise SizeDependent
         vector = size_vector(self.emit, list(map(tuple, numbers.T.astype(np.int64).tolist())), [*near, *self.inputs])
-        return self.emit.cast(Wire(self.emit("Reshape", vector, type.shape), np.dtype(np.int64)), type.dtype)
+        return self.emit.cast(Emitted(self.emit("Reshape", vector, type.shape), np.dtype(np.int64)), type.dtype)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.formats.onnx.writer.emitter import Emitter, Wire, schema_of
+from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, schema_of
 from graphlab.formats.onnx.writer.expansions import EXPANSIONS
 
 
@@ -35,7 +35,7 @@ _FOR_BOOLEANS = _pairs("""
 """)
 
 
-def write_elementwise(emit: Emitter, name: str, inputs: list[Wire], attrs: dict[str, Any]) -> str | None:
+def write_elementwise(emit: Emitter, name: str, inputs: list[Emitted], attrs: dict[str, Any]) -> str | None:
     """The result, or ``None`` if the operator has to be spelled out."""
     x = inputs[-1]
     floats = _FOR_DOUBLES if x.dtype == np.float64 else _FOR_FLOATS

@@ -21,7 +21,7 @@ END = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True, slots=True)
-class Wire:
+class Emitted:
     """A tensor of the ONNX graph, with what is known of it at each probe."""
 
     name: str
@@ -30,8 +30,8 @@ class Wire:
     constants: tuple[Constant, ...] = ()
 
     @staticmethod
-    def typed(name: str, types: Sequence[TensorType], constants: tuple[Constant, ...] = ()) -> Wire:
-        return Wire(name, types[0].dtype, tuple(type.shape for type in types), constants)
+    def typed(name: str, types: Sequence[TensorType], constants: tuple[Constant, ...] = ()) -> Emitted:
+        return Emitted(name, types[0].dtype, tuple(type.shape for type in types), constants)
 
     @property
     def ndim(self) -> int | None:
@@ -51,7 +51,7 @@ class Wire:
         return self.constants[0].array() if len(set(self.constants)) == 1 else None
 
 
-Source: TypeAlias = "Wire | str | Array | Sequence[int] | None"
+Source: TypeAlias = "Emitted | str | Array | Sequence[int] | None"
 """An input of a node. Numbers become an initializer, and ``None`` leaves an optional input out."""
 
 
@@ -101,7 +101,7 @@ class Emitter:
         self.initializers: dict[str, Array] = {}
         self.read: set[str] = set()
         self.tensor_names, self.node_names = Names(), Names()
-        self.visible: ChainMap[tuple[Constant, ...], Wire] = ChainMap()
+        self.visible: ChainMap[tuple[Constant, ...], Emitted] = ChainMap()
         """The constants that the graph being written, or one around it, already has."""
         self._literals: dict[Constant, str] = {}
 
@@ -116,7 +116,7 @@ class Emitter:
         formals, sources = [formal.name for formal in schema.inputs], list(inputs)
         attributes = {}
         for name, item in settings.items():
-            if item is not None and name in schema.attributes and not isinstance(item, Wire):
+            if item is not None and name in schema.attributes and not isinstance(item, Emitted):
                 attributes[name] = item
             elif item is not None and name in formals:
                 sources += [None] * (formals.index(name) + 1 - len(sources))
@@ -145,8 +145,8 @@ class Emitter:
         return outputs
 
     def name_of(self, source: Source) -> str:
-        if isinstance(source, Wire | str | None):
-            return source.name if isinstance(source, Wire) else source or ""
+        if isinstance(source, Emitted | str | None):
+            return source.name if isinstance(source, Emitted) else source or ""
         constant = Constant.literal(np.asarray(source, getattr(source, "dtype", np.int64)))
         if constant not in self._literals:
             self._literals[constant] = self.initializer(constant.array(), f"{self.label}/constant")
@@ -158,7 +158,7 @@ class Emitter:
         return name
 
     def cast(self, source: Source, dtype: Any) -> str:
-        if isinstance(source, Wire) and source.kind and source.dtype == np.dtype(dtype):
+        if isinstance(source, Emitted) and source.kind and source.dtype == np.dtype(dtype):
             return source.name
         return self("Cast", source, to=element_code(dtype))
 
@@ -168,7 +168,7 @@ class Emitter:
     def slice(self, source: Source, axis: int, start: int | None, stop: int | None) -> str:
         return self("Slice", source, [start or 0], [END if stop is None else stop], [axis])
 
-    def subgraph(self, inputs: Sequence[ValueInfoProto], fill: Callable[[], Sequence[Wire]]) -> GraphProto:
+    def subgraph(self, inputs: Sequence[ValueInfoProto], fill: Callable[[], Sequence[Emitted]]) -> GraphProto:
         """The graph of the nodes that ``fill`` emits, which ends in the wires that it returns."""
         outer = self.nodes, self.visible, self.label
         self.nodes, self.visible = [], self.visible.new_child()

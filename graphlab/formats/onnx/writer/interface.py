@@ -27,7 +27,7 @@ image need coarse steps, and tables of positions need small sizes."""
 
 
 @dataclass(frozen=True)
-class Interface:
+class ModelTypes:
     """The types that the model declares, and every value's type at each probe. There may be no probes."""
 
     declared: Declared
@@ -46,7 +46,7 @@ class Interface:
         return {value: tuple(probe[value] for probe in found) for value in shared}
 
 
-def interfaces(graph: Graph, inputs: Any, needs_types: bool) -> Iterator[Interface]:
+def interfaces(graph: Graph, inputs: Any, needs_types: bool) -> Iterator[ModelTypes]:
     """The interfaces to try, the best first.
 
     Where shapes are missing, the weights of a plain network say enough to guess them. Other graphs are better left
@@ -55,15 +55,15 @@ def interfaces(graph: Graph, inputs: Any, needs_types: bool) -> Iterator[Interfa
     declared = _declared(graph, inputs)
     unknown = [leaf for leaf, type in declared.items() if type.shape is None and leaf.kind != "parameter"]
     if not (needs_types and unknown):
-        yield _probed(graph, declared, {}) if needs_types else Interface(declared)
+        yield _probed(graph, declared, {}) if needs_types else ModelTypes(declared)
         return
     has_weights = any(leaf.type.ndim > 1 if leaf.constant else leaf.kind == "parameter" for leaf in graph.leaves)
     is_plain = has_weights and not any(node.bodies and node.operator.takes_ordinal for node in graph.walk())
     if is_plain or inputs is not None or any(map(_is_complete, unknown)):
         yield from _guessed(graph, declared, unknown)
-        yield Interface(declared)
+        yield ModelTypes(declared)
     else:
-        yield Interface(declared)
+        yield ModelTypes(declared)
         yield from _guessed(graph, declared, unknown) if has_weights else ()
 
 
@@ -126,7 +126,7 @@ def _trials(graph: Graph, declared: Declared, smallest: Mapping[str, int]) -> It
     yield from (probes(*spread) for spread in (_SPREADS if free else _SPREADS[:1]))
 
 
-def _probed(graph: Graph, declared: Declared, smallest: Mapping[str, int]) -> Interface:
+def _probed(graph: Graph, declared: Declared, smallest: Mapping[str, int]) -> ModelTypes:
     """Nodes that graphlab lacks may still be written, so their errors are left for the writer to meet."""
     errors: list[GraphlabError] = []
     for trial in _trials(graph, declared, smallest):
@@ -137,13 +137,13 @@ def _probed(graph: Graph, declared: Declared, smallest: Mapping[str, int]) -> In
                 break
             probes.append(inference.types)
         else:
-            return Interface(declared, probes)
+            return ModelTypes(declared, probes)
     if any(type.shape and not type.complete for type in declared.values()):
         errors[0].message += " (at sizes tried for its free axes; fix those with save(inputs=...))"
     raise errors[0]
 
 
-def _guessed(graph: Graph, declared: Declared, unknown: Sequence[Value]) -> Iterator[Interface]:
+def _guessed(graph: Graph, declared: Declared, unknown: Sequence[Value]) -> Iterator[ModelTypes]:
     """From shapes that fit the parameters: with every size free that can be, then with fewer.
 
     Inputs that have the same size along the same axis are taken to share it.
@@ -158,7 +158,7 @@ def _guessed(graph: Graph, declared: Declared, unknown: Sequence[Value]) -> Iter
             usual = "batch" if axis == 0 else _AXIS_NAMES.get((guess[leaf].ndim, axis))
             names.setdefault((axis, size), usual if usual and usual not in names.values() else f"{leaf.name}_{axis}")
 
-    def freeing(axes: Sequence[tuple[int, int]]) -> Interface | None:
+    def freeing(axes: Sequence[tuple[int, int]]) -> ModelTypes | None:
         types = dict(declared)
         for leaf in unknown:
             shape = tuple(names[key] if key in axes else key[1] for key in enumerate(guess[leaf].shape))

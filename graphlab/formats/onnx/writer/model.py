@@ -13,8 +13,8 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 import graphlab
 from graphlab.dialects.onnx.definition import OLDEST, domain_of
-from graphlab.formats.onnx.writer.emitter import Emitter, Size, Wire, describe, element_code
-from graphlab.formats.onnx.writer.interface import Interface, interfaces
+from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, Size, describe, element_code
+from graphlab.formats.onnx.writer.interface import ModelTypes, interfaces
 from graphlab.formats.onnx.writer.native import is_native
 from graphlab.formats.onnx.writer.nodes import NodeWriter, ShapesNeeded
 from graphlab.formats.onnx.writer.sizes import SizeDependent, is_fixed
@@ -61,7 +61,7 @@ def _chosen_opset(graph: Graph, opset: int | None) -> int:
 
 
 class _Model:
-    def __init__(self, graph: Graph, interface: Interface, opset: int) -> None:
+    def __init__(self, graph: Graph, interface: ModelTypes, opset: int) -> None:
         self.graph, self.interface = graph, interface
         self.emit = Emitter(opset)
         self.writer = NodeWriter(self.emit, graph, interface)
@@ -114,14 +114,14 @@ class _Model:
         dtype, shape = self._declared(leaf)
         self.emit.label = name
         if shape is None:
-            self.writer.bind(leaf, Wire(self.emit("OptionalGetElement", self._of_any_rank(name)), dtype))
+            self.writer.bind(leaf, Emitted(self.emit("OptionalGetElement", self._of_any_rank(name)), dtype))
             return _optional(name, dtype)
-        wire = self.writer.bind(leaf, Wire(name, dtype))
+        wire = self.writer.bind(leaf, Emitted(name, dtype))
         self.writer.composer.inputs.append(wire)
         self.size_names |= zip(wire.sizes, shape, strict=False)
         return describe(name, dtype, shape)
 
-    def _output(self, name: str, value: Value, wire: Wire) -> ValueInfoProto:
+    def _output(self, name: str, value: Value, wire: Emitted) -> ValueInfoProto:
         dtype, shape = self._declared(value)
         dtype = wire.dtype if dtype is None else dtype
         if dtype is None:

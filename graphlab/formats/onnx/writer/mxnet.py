@@ -13,7 +13,7 @@ from itertools import zip_longest
 import numpy as np
 
 from graphlab.dialects.mxnet.registry import SAME_TYPES, MxnetOperator, Settings
-from graphlab.formats.onnx.writer.emitter import Emitter, Source, Wire
+from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, Source
 from graphlab.formats.onnx.writer.numpy import sliced
 from graphlab.formats.onnx.writer.sizes import is_fixed
 from graphlab.formats.onnx.writer.structured import window_settings, write_pool
@@ -43,13 +43,13 @@ def _is_channels_first(a: Settings) -> bool:
     return not (a.layout or "").endswith("C")
 
 
-def _convolution(emit: Emitter, a: Settings, *inputs: Wire) -> str | None:
+def _convolution(emit: Emitter, a: Settings, *inputs: Emitted) -> str | None:
     if not _is_channels_first(a) or inputs[0].dtype == np.float64:
         return None
     return emit("Conv", *inputs, group=a.num_group, **window_settings(_window(a)))
 
 
-def _deconvolution(emit: Emitter, a: Settings, *inputs: Wire) -> str | None:
+def _deconvolution(emit: Emitter, a: Settings, *inputs: Emitted) -> str | None:
     if any(a.target_shape) or not _is_channels_first(a) or inputs[0].dtype == np.float64:
         return None
     return emit(
@@ -57,7 +57,7 @@ def _deconvolution(emit: Emitter, a: Settings, *inputs: Wire) -> str | None:
     )
 
 
-def _pooling(emit: Emitter, a: Settings, x: Wire) -> str | None:
+def _pooling(emit: Emitter, a: Settings, x: Emitted) -> str | None:
     if a.pool_type not in ("avg", "max") or a.pooling_convention == "same" or not _is_channels_first(a):
         return None
     if a.global_pool:
@@ -74,7 +74,9 @@ def _pooling(emit: Emitter, a: Settings, x: Wire) -> str | None:
     return write_pool(emit, x, window, counted if a.pool_type == "avg" else None)
 
 
-def _fully_connected(emit: Emitter, a: Settings, x: Wire, weight: Wire, bias: Wire | None = None) -> str | None:
+def _fully_connected(
+    emit: Emitter, a: Settings, x: Emitted, weight: Emitted, bias: Emitted | None = None
+) -> str | None:
     if x.kind != "f" or (bias and bias.ndim == 2):
         return None
     if a.flatten or x.ndim == 2:
@@ -83,7 +85,7 @@ def _fully_connected(emit: Emitter, a: Settings, x: Wire, weight: Wire, bias: Wi
     return emit("Add", product, bias) if bias else product
 
 
-def _batch_norm(emit: Emitter, a: Settings, x: Wire, gamma: Wire, *vectors: Wire) -> str | None:
+def _batch_norm(emit: Emitter, a: Settings, x: Emitted, gamma: Emitted, *vectors: Emitted) -> str | None:
     if a.axis != 1 or a.output_mean_var or x.dtype != gamma.dtype or (a.training and not a.use_global_stats):
         return None
     scale: Source = gamma
@@ -92,7 +94,7 @@ def _batch_norm(emit: Emitter, a: Settings, x: Wire, gamma: Wire, *vectors: Wire
     return emit("BatchNormalization", x, scale, *vectors, epsilon=a.eps)
 
 
-def _dot(emit: Emitter, a: Settings, left: Wire, right: Wire) -> str | None:
+def _dot(emit: Emitter, a: Settings, left: Emitted, right: Emitted) -> str | None:
     if a.transpose_a or a.transpose_b or (left.shapes and right.shapes):
         return None
     if right.ndim == 2:
@@ -102,36 +104,36 @@ def _dot(emit: Emitter, a: Settings, left: Wire, right: Wire) -> str | None:
     return at_least_vector(emit, emit("Reshape", product, emit("Concat", rows, columns, axis=0)))
 
 
-def _reduce(op: str, emit: Emitter, a: Settings, x: Wire) -> str | None:
+def _reduce(op: str, emit: Emitter, a: Settings, x: Emitted) -> str | None:
     if x.shapes or x.kind != "f" or (a.exclude and a.axis):
         return None
     return at_least_vector(emit, emit(op, x, axes=a.axis or None, keepdims=int(a.keepdims)))
 
 
-def _split(emit: Emitter, a: Settings, x: Wire) -> list[str]:
+def _split(emit: Emitter, a: Settings, x: Emitted) -> list[str]:
     parts = emit.many("Split", a.num_outputs, x, axis=a.axis, num_outputs=a.num_outputs if emit.opset >= 18 else None)
     return [emit("Squeeze", part, axes=[a.axis]) for part in parts] if a.squeeze_axis else parts
 
 
-def _split_v2(emit: Emitter, a: Settings, x: Wire) -> list[str]:
+def _split_v2(emit: Emitter, a: Settings, x: Emitted) -> list[str]:
     if a.sections:  # The first parts are the longer ones.
         lengths = emit("Add", emit("Gather", emit("Shape", x), [a.axis]), np.arange(a.sections)[::-1])
-        parts = emit.many("Split", a.sections, x, axis=a.axis, split=Wire(emit("Div", lengths, [a.sections])))
+        parts = emit.many("Split", a.sections, x, axis=a.axis, split=Emitted(emit("Div", lengths, [a.sections])))
     else:
         parts = [emit.slice(x, a.axis, *bounds) for bounds in zip(a.indices, [*a.indices[1:], None], strict=True)]
     return [emit("Squeeze", part, axes=[a.axis]) for part in parts] if a.squeeze_axis else parts
 
 
-def _reshape(emit: Emitter, a: Settings, x: Wire) -> str | None:
+def _reshape(emit: Emitter, a: Settings, x: Emitted) -> str | None:
     return emit("Reshape", x, a.shape) if a.shape and min(a.shape) >= -1 and not a.reverse else None
 
 
-def _softmax(op: str, emit: Emitter, a: Settings, x: Wire, *length: Wire) -> str | None:
+def _softmax(op: str, emit: Emitter, a: Settings, x: Emitted, *length: Emitted) -> str | None:
     is_plain = not length and a.temperature in (None, 1) and a.dtype is None
     return emit(op, x, axis=a.axis) if is_plain and (a.axis == -1 or emit.opset >= 13) else None
 
 
-def _softmax_output(emit: Emitter, a: Settings, x: Wire, label: Wire | None = None) -> str | None:
+def _softmax_output(emit: Emitter, a: Settings, x: Emitted, label: Emitted | None = None) -> str | None:
     if x.shapes or emit.opset < 13:
         return None
     if a.multi_output or a.preserve_shape:
@@ -139,7 +141,7 @@ def _softmax_output(emit: Emitter, a: Settings, x: Wire, label: Wire | None = No
     return emit("Reshape", emit("Softmax", emit("Flatten", x)), emit("Shape", x))
 
 
-def _prelu(emit: Emitter, a: Settings, x: Wire, gamma: Wire | None = None) -> str | None:
+def _prelu(emit: Emitter, a: Settings, x: Emitted, gamma: Emitted | None = None) -> str | None:
     """With the rank unknown, the channels are moved to where a slope can reach them."""
     if x.shapes or not gamma or gamma.ndim != 1:
         return None

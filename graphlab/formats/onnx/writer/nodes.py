@@ -15,8 +15,8 @@ from graphlab.dialects.onnx.definition import domain_of
 from graphlab.formats.onnx.writer import mxnet, numpy
 from graphlab.formats.onnx.writer.composed import PASSED_THROUGH, Composer
 from graphlab.formats.onnx.writer.control import Wires, write_branch, write_loop
-from graphlab.formats.onnx.writer.emitter import Emitter, Wire, describe
-from graphlab.formats.onnx.writer.interface import Interface
+from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, describe
+from graphlab.formats.onnx.writer.interface import ModelTypes
 from graphlab.formats.onnx.writer.native import Spelling, spelling
 from graphlab.formats.onnx.writer.sizes import is_fixed, same
 from graphlab.ir import limits
@@ -43,34 +43,34 @@ class ShapesNeeded(UnsupportedError):
 class NodeWriter:
     """Writes the nodes of ``graph`` and of its bodies, once its inputs have been bound."""
 
-    def __init__(self, emit: Emitter, graph: Graph, interface: Interface) -> None:
+    def __init__(self, emit: Emitter, graph: Graph, interface: ModelTypes) -> None:
         self.emit = emit
         self.probes = interface.probes
         has_onnx_nodes = any(domain_of(node.operator) == "" for node in graph.nodes)
         self.constants = interface.constants(graph) if has_onnx_nodes else {}
         """ONNX computes shapes with nodes, whose values a composition further on may need."""
         self.composer = Composer(emit, max(len(self.probes), 1))
-        self.wires: dict[Value, Wire] = {}
+        self.wires: dict[Value, Emitted] = {}
         self.reserved: dict[Value, str] = {}
         """The names that have been set aside for the model's outputs."""
 
-    def bind(self, value: Value, wire: Wire) -> Wire:
+    def bind(self, value: Value, wire: Emitted) -> Emitted:
         types = [probe[value] for probe in self.probes if value in probe]
         if types and len(types) == len(self.probes):
             same([type.ndim for type in types])
-            wire = Wire.typed(wire.name, types, wire.constants or self.constants.get(value, ()))
+            wire = Emitted.typed(wire.name, types, wire.constants or self.constants.get(value, ()))
         if wire.constants:
             self.emit.visible.setdefault(wire.constants, wire)
         self.wires[value] = wire
         return wire
 
-    def wire(self, value: Value) -> Wire | None:
+    def wire(self, value: Value) -> Emitted | None:
         """``None`` is a label that was left out."""
         if value not in self.wires and value.constant:
             self.wires[value] = self.composer.hold(value.constant, value.name or "constant", value.kind == "parameter")
         return self.wires.get(value)
 
-    def graph(self, graph: Graph) -> list[Wire]:
+    def graph(self, graph: Graph) -> list[Emitted]:
         for node in needed_nodes(graph.nodes, graph.output_values):
             self.emit.label, first = node.name or node.op, len(self.emit.nodes)
             try:
@@ -81,7 +81,7 @@ class NodeWriter:
                 raise as_graphlab_error(error).at(node)  # noqa: B904
         return [wire for wire in map(self.wire, graph.output_values) if wire]
 
-    def _named(self, wire: Wire, node: Node, value: Value, first: int) -> Wire:
+    def _named(self, wire: Emitted, node: Node, value: Value, first: int) -> Emitted:
         """Give the user's names to the ONNX node that makes ``wire``, if it was made for this and nothing read it."""
         maker = next((made for made in reversed(self.emit.nodes[first:]) if wire.name in made.output), None)
         if maker is None or not wire.name or wire.name in self.emit.read or wire.constants:
@@ -93,7 +93,7 @@ class NodeWriter:
         self.emit.read.add(name)
         return replace(wire, name=name)
 
-    def _node(self, node: Node, inputs: list[Wire | None]) -> Wires:
+    def _node(self, node: Node, inputs: list[Emitted | None]) -> Wires:
         operator, present = node.operator, [wire for wire in inputs if wire]
         known = {value: self.wires[value].array for value in node.inputs if _is_small(self.wires.get(value))}
         if native := spelling(node, self.emit.opset, known):
@@ -116,14 +116,14 @@ class NodeWriter:
             settings = operator.settings({**node.attrs, "training": node.training})
             if (names := mxnet.RULES[operator.saved_name](self.emit, settings, *present)) is not None:
                 dtype = present[-1 if operator.saved_name == "Embedding" else 0].dtype
-                return [Wire(name, dtype) for name in ([names] if isinstance(names, str) else names)]
+                return [Emitted(name, dtype) for name in ([names] if isinstance(names, str) else names)]
         if operator.dialect == "numpy" and node.op in numpy.RULES and len(present) == 1 and not is_constant:
             (x,) = present
             if not all(map(is_fixed, x.sizes)) and (names := numpy.RULES[node.op](self.emit, x, **node.attrs)):
-                return [Wire(name, x.dtype) for name in ([names] if isinstance(names, str) else names)]
+                return [Emitted(name, x.dtype) for name in ([names] if isinstance(names, str) else names)]
         return self._composed(node, inputs)
 
-    def _body(self, body: Body, inputs: Sequence[Wire | None], counter: Wire | None = None) -> list[Wire]:
+    def _body(self, body: Body, inputs: Sequence[Emitted | None], counter: Emitted | None = None) -> list[Emitted]:
         label = self.emit.label
         for leaf, port in zip(body.graph.leaves, body.ports, strict=False):
             if wire := counter if port.source is None else inputs[port.source]:
@@ -132,7 +132,7 @@ class NodeWriter:
         self.emit.label = label
         return results
 
-    def _native(self, node: Node, native: Spelling, inputs: Sequence[Wire | None]) -> Wires:
+    def _native(self, node: Node, native: Spelling, inputs: Sequence[Emitted | None]) -> Wires:
         domain = domain_of(node.operator) or ""
         self.emit.domains.setdefault(domain, node.attrs.get("opset", 1))
         attributes = dict(native.attributes)
@@ -141,15 +141,15 @@ class NodeWriter:
         sources = [self.wire(item) if isinstance(item, Value) else item for item in native.inputs]
         wanted = [bool(value.name or value.consumers) or value in self.reserved for value in node.outputs]
         dtype = sources[1].dtype if node.op == "DequantizeLinear" and sources[1] else None  # As gl.quantize adds.
-        return [Wire(name, dtype) for name in self.emit.append(node.op, sources, wanted, attributes, domain)]
+        return [Emitted(name, dtype) for name in self.emit.append(node.op, sources, wanted, attributes, domain)]
 
-    def _native_body(self, body: Body, inputs: Sequence[Wire | None]) -> Any:
+    def _native_body(self, body: Body, inputs: Sequence[Emitted | None]) -> Any:
         described = []
         for leaf, port in zip(body.graph.leaves, body.ports, strict=False):
             if port.role != "captured":
                 name, declared = self.emit.tensor_names.unique(leaf.name), leaf.declared
                 described.append(describe(name, declared.dtype, declared.shape) if declared else describe(name))
-                self.bind(leaf, Wire(name))
+                self.bind(leaf, Emitted(name))
             elif port.source is not None and (wire := inputs[port.source]):
                 self.bind(leaf, wire)
         proto = self.emit.subgraph(described, partial(self.graph, body.graph))
@@ -158,17 +158,17 @@ class NodeWriter:
                 output.CopyFrom(describe(output.name, value.declared.dtype, value.declared.shape))
         return proto
 
-    def _loop(self, node: Node, inputs: Sequence[Wire | None]) -> Wires:
+    def _loop(self, node: Node, inputs: Sequence[Emitted | None]) -> Wires:
         ports, emit = node.bodies[0].ports, self.emit
         sliced = [port.source for port in ports if port.role == "slice"]
         carried = [port.source for port in sorted(ports, key=lambda port: port.update or 0) if port.role == "state"]
         data, states = ([w for i in group if i is not None and (w := inputs[i])] for group in (sliced, carried))
 
-        def piece(wire: Wire) -> Wire:
+        def piece(wire: Emitted) -> Emitted:
             is_kept = wire.ndim or node.attrs.get("scalar_slices")
-            return wire if is_kept else Wire(mxnet.at_least_vector(emit, wire), wire.dtype)
+            return wire if is_kept else Emitted(mxnet.at_least_vector(emit, wire), wire.dtype)
 
-        def run(body: Body, counter: Wire, slices: Wires, old: Wires) -> Wires:
+        def run(body: Body, counter: Emitted, slices: Wires, old: Wires) -> Wires:
             current = dict(zip([*sliced, *carried], [*map(piece, slices), *old], strict=True))
             return self._body(body, [current.get(position, wire) for position, wire in enumerate(inputs)], counter)
 
@@ -177,15 +177,15 @@ class NodeWriter:
             return write_loop(emit, step, [], states, [node.attrs["max_iterations"]], condition[0])
         return write_loop(emit, step, data, states, emit.slice(emit("Shape", data[0]), 0, 0, 1))
 
-    def _composed(self, node: Node, inputs: Sequence[Wire | None]) -> Wires:
+    def _composed(self, node: Node, inputs: Sequence[Emitted | None]) -> Wires:
         present = [wire for wire in inputs if wire]
         composer, is_blind = self.composer, not all(wire.shapes for wire in present)
         if is_blind:
             if not (mxnet.ignores_shapes(node) and all(wire.kind for wire in present)):
                 raise self._shapes_needed()
             composer = Composer(self.emit, len(_TRIAL_SHAPES))
-            present = [Wire(wire.name, wire.dtype, _TRIAL_SHAPES) for wire in present]
-        key = Wire.typed("key", [TensorType((), np.uint64)] * composer.probes)
+            present = [Emitted(wire.name, wire.dtype, _TRIAL_SHAPES) for wire in present]
+        key = Emitted.typed("key", [TensorType((), np.uint64)] * composer.probes)
 
         def composition(key: Tensor, *tensors: Tensor) -> list[Tensor]:
             given, lowering = iter(tensors), Lowering(Options())
@@ -204,7 +204,7 @@ class NodeWriter:
         if is_blind and not _is_elementwise(graphs):
             raise self._shapes_needed()
         results = composer.write(graphs, [wire for wire in (key, *present) if not wire.constants], present)
-        return [Wire(wire.name, wire.dtype) for wire in results] if is_blind else results
+        return [Emitted(wire.name, wire.dtype) for wire in results] if is_blind else results
 
     def _shapes_needed(self) -> ShapesNeeded:
         if self.probes:
@@ -212,7 +212,7 @@ class NodeWriter:
         return ShapesNeeded("exporting it needs the shapes of the graph's inputs; give them with save(inputs=...)")
 
 
-def _is_small(wire: Wire | None) -> bool:
+def _is_small(wire: Emitted | None) -> bool:
     """Whether it is a constant that could be a list of axes."""
     return bool(wire and len(set(wire.constants)) == 1 and wire.constants[0].type.size <= limits.RANK)
 

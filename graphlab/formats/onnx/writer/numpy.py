@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from graphlab.dialects.numpy.indexing import ELLIPSIS, Spec
-from graphlab.formats.onnx.writer.emitter import END, Emitter, Wire
+from graphlab.formats.onnx.writer.emitter import END, Emitted, Emitter
 
 
-def sliced(emit: Emitter, x: Wire, slices: Sequence[slice]) -> str | None:
+def sliced(emit: Emitter, x: Emitted, slices: Sequence[slice]) -> str | None:
     """The leading axes, cut. Going backward from before an axis, ONNX starts inside it and NumPy does not."""
     bounds = []
     for axis, part in enumerate(slices):
@@ -30,7 +30,7 @@ def sliced(emit: Emitter, x: Wire, slices: Sequence[slice]) -> str | None:
     return emit("Slice", x, *zip(*bounds, strict=True)) if bounds else x.name
 
 
-def _getitem(emit: Emitter, x: Wire, spec: Spec) -> str | None:
+def _getitem(emit: Emitter, x: Emitted, spec: Spec) -> str | None:
     if any(isinstance(item, bool) for item in spec):
         return None
     spare = len(x.sizes) - sum(item not in (None, ELLIPSIS) for item in spec)
@@ -46,13 +46,13 @@ def _getitem(emit: Emitter, x: Wire, spec: Spec) -> str | None:
     return emit("Unsqueeze", result, axes=added) if added else result
 
 
-def _split(emit: Emitter, x: Wire, indices_or_sections: Any, axis: int = 0) -> list[str] | None:
+def _split(emit: Emitter, x: Emitted, indices_or_sections: Any, axis: int = 0) -> list[str] | None:
     if not np.ndim(indices_or_sections):
         return None
     return [emit.slice(x, axis, start, stop) for start, stop in pairwise([None, *indices_or_sections, None])]
 
 
-def _roll(emit: Emitter, x: Wire, shift: Any, axis: Any = None) -> str:
+def _roll(emit: Emitter, x: Emitted, shift: Any, axis: Any = None) -> str:
     result = emit("Reshape", x, [-1]) if axis is None else x.name
     for steps, position in np.broadcast(shift, 0 if axis is None else axis):
         length = emit("Gather", emit("Shape", result), [int(position)])
@@ -62,7 +62,7 @@ def _roll(emit: Emitter, x: Wire, shift: Any, axis: Any = None) -> str:
     return emit("Reshape", result, emit("Shape", x)) if axis is None else result
 
 
-def _pad(emit: Emitter, x: Wire, pad_width: Any, mode: str = "constant", **_: Any) -> str | None:
+def _pad(emit: Emitter, x: Emitted, pad_width: Any, mode: str = "constant", **_: Any) -> str | None:
     if mode not in ("edge", "reflect") or x.kind != "f":
         return None
     return emit("Pad", x, np.broadcast_to(pad_width, (len(x.sizes), 2)).T.ravel().tolist(), mode=mode)

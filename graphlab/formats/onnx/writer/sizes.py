@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import TypeAlias, TypeVar
 
-from graphlab.formats.onnx.writer.emitter import Emitter, Size, Wire
+from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, Size
 from graphlab.ir.errors import UnsupportedError
 
-Axis: TypeAlias = tuple[Wire, int]
+Axis: TypeAlias = tuple[Emitted, int]
 T = TypeVar("T")
 _MOST_AXES = 12
 
@@ -38,7 +38,7 @@ def same(items: Sequence[T]) -> T:
     return items[0]
 
 
-def size_vector(emit: Emitter, sizes: Sequence[Size], near: Sequence[Wire]) -> Wire | list[int]:
+def size_vector(emit: Emitter, sizes: Sequence[Size], near: Sequence[Emitted]) -> Emitted | list[int]:
     """The sizes as numbers if they are fixed, and otherwise as a tensor computed from the shapes of those ``near``."""
     if all(map(is_fixed, sizes)):
         return [size[0] for size in sizes]
@@ -48,7 +48,7 @@ def size_vector(emit: Emitter, sizes: Sequence[Size], near: Sequence[Wire]) -> W
             if not is_fixed(size) and (size in sizes or len(axes) < _MOST_AXES):
                 axes.setdefault(size, (wire, axis))
     parts = [size[:1] if is_fixed(size) else _computed(emit, size, axes) for size in sizes]
-    return Wire(emit("Concat", *parts, axis=0))
+    return Emitted(emit("Concat", *parts, axis=0))
 
 
 def _formulas(known: Sequence[Size]) -> Iterator[tuple[str, tuple[Size, ...], Size]]:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphlab.formats.onnx.writer.emitter import END, Emitter, Size, Source, Wire, element_code, schema_of
+from graphlab.formats.onnx.writer.emitter import END, Emitted, Emitter, Size, Source, element_code, schema_of
 from graphlab.formats.onnx.writer.sizes import is_fixed, same, size_vector
 from graphlab.ops import core
 from graphlab.ops.core import Window
@@ -17,14 +17,14 @@ from graphlab.ops.windows import Pads
 
 
 @dataclass(frozen=True)
-class Call:
+class ProbedNode:
     """One core node, as it is at every probe. Indexing gives an attribute that must be the same at all of them."""
 
     emit: Emitter
     attrs: Sequence[Mapping[str, Any]]
-    result: Wire
+    result: Emitted
     """The first output, which has no name yet."""
-    near: Sequence[Wire]
+    near: Sequence[Emitted]
 
     def __getitem__(self, name: str) -> Any:
         return same(self.each(name))
@@ -36,14 +36,14 @@ class Call:
         """An attribute that has an entry for each axis, with each entry at every probe."""
         return list(zip(*self.each(name), strict=True))
 
-    def vector(self, sizes: Sequence[Size]) -> Wire | list[int]:
+    def vector(self, sizes: Sequence[Size]) -> Emitted | list[int]:
         return size_vector(self.emit, sizes, self.near)
 
 
 Rule: TypeAlias = Callable[..., str | list[str] | None]
 
 
-def _reshape(call: Call, x: Wire) -> str:
+def _reshape(call: ProbedNode, x: Emitted) -> str:
     """In ONNX's shapes, 0 keeps a size and -1 is whatever is left."""
     sizes = call.result.sizes
     if any(0 in size for size in sizes):
@@ -54,7 +54,7 @@ def _reshape(call: Call, x: Wire) -> str:
     return call.emit("Reshape", x, call.vector(coded))
 
 
-def _broadcast(call: Call, x: Wire) -> str:
+def _broadcast(call: ProbedNode, x: Emitted) -> str:
     padded = [None] * (len(call.result.sizes) - len(x.sizes)) + [*x.sizes]
     sizes = [(1,) if size == had else size for size, had in zip(call.result.sizes, padded, strict=True)]
     return call.emit("Expand", x, call.vector(sizes))
@@ -68,7 +68,7 @@ def _bound(places: Sequence[int], lengths: Size, past: int) -> Size:
     return from_end if is_fixed(from_end) and not is_fixed(tuple(places)) else tuple(places)
 
 
-def _slice(call: Call, x: Wire) -> str:
+def _slice(call: ProbedNode, x: Emitted) -> str:
     axes, starts, stops, steps = [], [], [], []
     for axis, (ranges, lengths) in enumerate(zip(call.sizes("ranges"), x.sizes, strict=True)):
         if ranges != tuple(map(range, lengths)):
@@ -80,7 +80,7 @@ def _slice(call: Call, x: Wire) -> str:
     return call.emit("Slice", x, call.vector(starts), call.vector(stops), axes, steps) if axes else x.name
 
 
-def _place(call: Call, x: Wire) -> str | None:
+def _place(call: ProbedNode, x: Emitted) -> str | None:
     if any(kept.step != 1 for ranges in call.each("ranges") for kept in ranges):
         return None
     before = [tuple(kept.start for kept in ranges) for ranges in call.sizes("ranges")]
@@ -89,41 +89,41 @@ def _place(call: Call, x: Wire) -> str | None:
     return _widened(call, x, lambda y, dtype: call.emit("Pad", y, pads, np.array(call["fill"], dtype)))
 
 
-def _widened(call: Call, x: Wire, write: Callable[[Source, Any], str]) -> str:
+def _widened(call: ProbedNode, x: Emitted, write: Callable[[Source, Any], str]) -> str:
     """Write an operator that engines have only for floats and for signed integers of 32 bits or more."""
     if x.kind == "f" or x.dtype in (np.int32, np.int64):
         return write(x, x.dtype)
     return call.emit.cast(write(call.emit.cast(x, np.int64), np.int64), call.result.dtype)
 
 
-def _reduce(op: str, call: Call, x: Wire) -> str:
+def _reduce(op: str, call: ProbedNode, x: Emitted) -> str:
     return _widened(call, x, lambda y, _: call.emit(op, y, axes=call["axes"]))
 
 
-def _position(op: str, call: Call, x: Wire) -> str:
+def _position(op: str, call: ProbedNode, x: Emitted) -> str:
     return _widened(call, x, lambda y, _: call.emit(op, y, axis=call["axis"]))
 
 
-def _argsort(call: Call, x: Wire) -> str:
+def _argsort(call: ProbedNode, x: Emitted) -> str:
     count, axis, largest = call.vector([x.sizes[call["axis"]]]), call["axis"], int(call["descending"])
     return _widened(call, x, lambda y, _: call.emit.many("TopK", 2, y, count, axis=axis, largest=largest)[1])
 
 
-def _split(call: Call, x: Wire) -> list[str]:
+def _split(call: ProbedNode, x: Emitted) -> list[str]:
     sizes = call.sizes("sizes")
     return call.emit.many("Split", len(sizes), x, axis=call["axis"], split=call.vector(sizes))
 
 
-def _iota(call: Call) -> str:
+def _iota(call: ProbedNode) -> str:
     length = call.emit("Squeeze", call.vector(call.result.sizes), axes=[0])
     return call.emit("Range", np.int64(0), length, np.int64(1))
 
 
-def _gather(call: Call, x: Wire, *indices: Wire) -> str | None:
+def _gather(call: ProbedNode, x: Emitted, *indices: Emitted) -> str | None:
     return None if indices[1:] else call.emit("Gather", x, call.emit.cast(indices[0], np.int64), axis=call["axis"])
 
 
-def _scatter(call: Call, x: Wire, updates: Wire, *indices: Wire) -> str | None:
+def _scatter(call: ProbedNode, x: Emitted, updates: Emitted, *indices: Emitted) -> str | None:
     if indices[1:] or call["axis"]:
         return None
     places = call.emit("Unsqueeze", call.emit.cast(indices[0], np.int64), axes=[-1])
@@ -138,14 +138,14 @@ def window_settings(window: Window) -> dict[str, Any]:
     return {"kernel_shape": window.size, "strides": window.strides, "dilations": dilations, "pads": pads}
 
 
-def _conv_transpose(call: Call, x: Wire, weight: Wire) -> str:
+def _conv_transpose(call: ProbedNode, x: Emitted, weight: Emitted) -> str:
     window = call["window"]
     reach = (np.array(x.shapes)[:, 2:] - 1) * window.strides + window.extent - np.sum(window.pads, 1)
     extra = same((np.array(call.each("space")) - reach).tolist())
     return call.emit("ConvTranspose", x, weight, group=call["groups"], output_padding=extra, **window_settings(window))
 
 
-def write_pool(emit: Emitter, x: Wire, window: Window, counted: Pads | None) -> str:
+def write_pool(emit: Emitter, x: Emitted, window: Window, counted: Pads | None) -> str:
     """The maximum, or the average with the ``counted`` padding. Engines refuse padding as wide as the window."""
     is_narrow = all(max(pads) < size for pads, size in zip(window.pads, window.size, strict=True))
     if is_narrow and counted == window.pads:
@@ -159,24 +159,24 @@ def write_pool(emit: Emitter, x: Wire, window: Window, counted: Pads | None) -> 
     return emit("AveragePool" if counted else "MaxPool", source, **window_settings(rest))
 
 
-def _pool(op: str, call: Call, x: Wire) -> str:
+def _pool(op: str, call: ProbedNode, x: Emitted) -> str:
     if call.each("window") == [Window.of(shape[2:]) for shape in x.shapes]:
         return call.emit(f"Global{op}", x)
     return write_pool(call.emit, x, call["window"], call["counted"] if op == "AveragePool" else None)
 
 
-def _softmax(op: str, call: Call, x: Wire) -> str | None:
+def _softmax(op: str, call: ProbedNode, x: Emitted) -> str | None:
     """Before opset 13, these flatten all the axes from theirs on."""
     is_last = call["axis"] == len(x.sizes) - 1
     return call.emit(op, x, axis=call["axis"]) if is_last or call.emit.opset >= 13 else None
 
 
-def _layer_norm(call: Call, *inputs: Wire) -> str | None:
+def _layer_norm(call: ProbedNode, *inputs: Emitted) -> str | None:
     op = "LayerNormalization"
     return call.emit(op, *inputs, epsilon=float(call["epsilon"])) if schema_of(op, call.emit.opset) else None
 
 
-def _quantization(op: str, call: Call, x: Wire, scale: Wire, zero_point: Wire) -> str | None:
+def _quantization(op: str, call: ProbedNode, x: Emitted, scale: Emitted, zero_point: Emitted) -> str | None:
     """ONNX takes one scale, or a vector of them along one axis."""
     shapes = [(1,) * (len(x.sizes) - len(wire.sizes)) + same(wire.shapes) for wire in (scale, zero_point)]
     axes = [axis for axis, sizes in enumerate(zip(*shapes, strict=True)) if sizes != (1, 1)]
@@ -185,7 +185,7 @@ def _quantization(op: str, call: Call, x: Wire, scale: Wire, zero_point: Wire) -
         return None
     shape = [max(sizes[axis] for sizes in shapes) for axis in axes]
 
-    def fitted(wire: Wire) -> Source:
+    def fitted(wire: Emitted) -> Source:
         if wire.shapes[0] == tuple(shape):
             return wire
         if wire.array is not None:
@@ -195,7 +195,7 @@ def _quantization(op: str, call: Call, x: Wire, scale: Wire, zero_point: Wire) -
     return call.emit(op, x, fitted(scale), fitted(zero_point), axis=axes[0] if axes else None)
 
 
-def _random(op: str, call: Call, key: Wire) -> str:
+def _random(op: str, call: ProbedNode, key: Emitted) -> str:
     like = call.emit.full(call.vector(call.result.sizes), 0, np.dtype(np.float32))
     return call.emit(op, like, dtype=element_code(call["dtype"]))
 

@@ -12,7 +12,7 @@ import numpy as np
 from graphlab.backends.base import Call, Group, Kernel, Strides, row_major
 from graphlab.backends.onednn.buffers import FLOAT, Buffer
 from graphlab.backends.onednn.codes import Argument
-from graphlab.backends.onednn.primitives import Descriptor, Primitive, pointer_of
+from graphlab.backends.onednn.primitives import Descriptor, DnnlPrimitive, pointer_of
 from graphlab.backends.stages import Pointer, Stages
 from graphlab.ir.errors import BackendError
 from graphlab.ir.node import Value
@@ -27,7 +27,7 @@ Homes = Callable[[Buffer], Array]
 
 @dataclass(frozen=True)
 class _PrimitiveStage:
-    primitive: Primitive
+    primitive: DnnlPrimitive
     arguments: Mapping[int, Buffer]
 
     def bind(self, home: Homes, pointers: dict[Value, list[Pointer]]) -> Call:
@@ -51,7 +51,7 @@ class _ArrayStage:
         return partial(self.function, *(buffer.array_in(home(buffer)) for buffer in self.buffers))
 
 
-class Assembly:
+class KernelBuilder:
     """The stages of one group's kernel so far."""
 
     def __init__(self, group: Group) -> None:
@@ -84,7 +84,7 @@ class Assembly:
         """Scratch space in a layout of oneDNN's own."""
         return replace(self.temporary((descriptor.nbytes,), np.dtype(np.uint8)), blocked=descriptor)
 
-    def run(self, primitive: Primitive, arguments: Mapping[int, Buffer] | Mapping[Argument, Buffer]) -> None:
+    def run(self, primitive: DnnlPrimitive, arguments: Mapping[int, Buffer] | Mapping[Argument, Buffer]) -> None:
         """Stages run one at a time, so their scratchpads are one."""
         _ = primitive.code  # Now, while the plan's number of threads holds and a refusal can still be met.
         buffers = {int(key): buffer for key, buffer in arguments.items()}
@@ -101,16 +101,16 @@ class Assembly:
         """A stage in NumPy, which is given the buffers as arrays."""
         self._stages.append(_ArrayStage(function, buffers))
 
-    def cast(self, source: Buffer, target: Buffer) -> Primitive:
+    def cast(self, source: Buffer, target: Buffer) -> DnnlPrimitive:
         """A copy by oneDNN, which rounds to even and saturates if the target holds integers."""
-        reorder = Primitive.of("reorder", source.descriptor, target.descriptor)
+        reorder = DnnlPrimitive.of("reorder", source.descriptor, target.descriptor)
         self.run(reorder, {Argument.SOURCE: source, Argument.DESTINATION: target})
         return reorder
 
     def copy(self, source: Buffer, target: Buffer) -> Buffer:
         is_blocked = source.blocked or target.blocked
         if is_blocked or (source.size > SMALL_COPY and source.is_describable):
-            reorder = Primitive.of("reorder", source.descriptor, target.descriptor)
+            reorder = DnnlPrimitive.of("reorder", source.descriptor, target.descriptor)
             if is_blocked or reorder.implementation.startswith("jit"):
                 self.cast(source, target)
                 return target
@@ -136,7 +136,7 @@ class Assembly:
     def reshaped(self, buffer: Buffer, shape: Shape, role: str = "input") -> Buffer:
         return buffer.reshape(shape) or self.laid_out(buffer, role=role).viewed_as(shape)
 
-    def finish(self, main: Primitive, precision: str = "") -> Kernel:
+    def finish(self, main: DnnlPrimitive, precision: str = "") -> Kernel:
         """The kernel, named for what it computes and for the implementation of its ``main`` primitive."""
         group, needs = self.group, Needs.scratch(*self._scratch) if self._scratch else Needs()
         return Kernel(

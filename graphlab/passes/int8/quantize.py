@@ -17,9 +17,9 @@ from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.types import Array
 from graphlab.ops.registry import operators
-from graphlab.passes.calibration import Grid, weight_grid, weight_levels
-from graphlab.passes.layers import Layer
-from graphlab.passes.placement import Placement
+from graphlab.passes.int8.calibration import Grid, weight_grid, weight_levels
+from graphlab.passes.int8.layers import Layer
+from graphlab.passes.int8.placement import Placement
 
 LEFT_IN_FLOAT = "left in float"
 """The annotation that holds the reason."""

@@ -13,14 +13,14 @@ from typing import TypeAlias
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ops.registry import Primitive
-from graphlab.passes.layers import Layer, Survey
+from graphlab.passes.int8.layers import Layer, Survey
 
 Reading: TypeAlias = tuple[Node, int]
 """A node, and the position of one of its inputs."""
 
 
 @dataclass(frozen=True)
-class Chain:
+class LayerGroup:
     """A layer, the nodes that only carry its result further, and the one place where they add another tensor."""
 
     layer: Layer
@@ -86,7 +86,7 @@ def _pool_of(value: Value, survey: Survey) -> Node | None:
     return node if is_pool else None
 
 
-def _chains(survey: Survey, outputs: Collection[Value]) -> Iterable[Chain]:
+def _chains(survey: Survey, outputs: Collection[Value]) -> Iterable[LayerGroup]:
     """Where two layers meet in an addition, it goes to the later one, and the earlier gives the residual."""
     taken: set[Node] = set()
     for layer in reversed(survey.layers.values()):
@@ -108,7 +108,7 @@ def _chains(survey: Survey, outputs: Collection[Value]) -> Iterable[Chain]:
                 residual = node, others[0]
             nodes.append(node)
         taken.update(nodes)
-        yield Chain(layer, tuple(nodes), residual)
+        yield LayerGroup(layer, tuple(nodes), residual)
 
 
 def _is_pointwise(core: Node) -> bool:
