@@ -23,8 +23,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 collect_ignore = ["docs/images", "tests/gpu/check_simulated.py", "tests/gpu/simulator.py"]
 if not find_spec("torch"):
     collect_ignore += [
-        "graphlab/debugger/export_check.py",
-        "graphlab/debugger/torch_side.py",
+        "graphlab/debugger/comparison/export_check.py",
+        "graphlab/debugger/comparison/torch_side.py",
         "graphlab/formats/pytorch.py",
     ]
 

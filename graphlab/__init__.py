@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from graphlab.checkout import Beside
+from graphlab.ir import supplied
 
 if TYPE_CHECKING:  # For editors. At run time, each name is imported when it is first used.
     from graphlab import autograd, nd, random, sym
@@ -34,6 +35,16 @@ if TYPE_CHECKING:  # For editors. At run time, each name is imported when it is 
 
 __version__ = "0.1.0"
 sys.meta_path.append(Beside)
+supplied.HOMES.update(
+    declared_types="graphlab.passes.infer",
+    example_inputs="graphlab.passes.examples",
+    extract="graphlab.passes.extract",
+    replace="graphlab.frontend.replace",
+    save="graphlab.formats.files",
+    dumps="graphlab.formats.archive",
+    loads="graphlab.formats.archive",  # Pickles name this function, so it must stay where it is.
+    mimebundle="graphlab.widgets.notebook",
+)
 
 _HOMES = {
     "api.running": "compile load run",

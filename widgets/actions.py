@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphlab.debugger.session import Debugger
+from graphlab.debugger.stepping.debugger import Debugger
 from graphlab.ir.errors import InputError
 from graphlab.ir.node import Node
 from graphlab.views.inspector import inspected_tensor

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from graphlab.debugger.addressing import as_iteration
-from graphlab.debugger.nan import Finding
-from graphlab.debugger.timeline import Position
+from graphlab.debugger.nan.search import Finding
+from graphlab.debugger.replay.timeline import Position
+from graphlab.debugger.stepping.addressing import as_iteration
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Value
 from graphlab.views import catalogue, inspector

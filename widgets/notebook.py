@@ -8,7 +8,7 @@ from typing import Any
 
 from IPython.display import publish_display_data
 
-from graphlab.debugger.history import History
+from graphlab.debugger.stepping.history import History
 from graphlab.debugger.summary import Summary
 from graphlab.ir.collector import collector_paused
 from graphlab.views.stills import still

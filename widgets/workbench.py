@@ -14,7 +14,7 @@ import traitlets
 from IPython.core.getipython import get_ipython
 
 from graphlab.backends import get_backend
-from graphlab.debugger.session import Debugger
+from graphlab.debugger.stepping.debugger import Debugger
 from graphlab.formats.storage import PathLike, as_path, write_atomically
 from graphlab.ir.collector import collector_paused
 from graphlab.ir.errors import GraphlabError, InputError

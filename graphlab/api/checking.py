@@ -8,12 +8,12 @@ from numbers import Real
 from typing import Any
 
 from graphlab.api.arguments import as_graph, as_plan
-from graphlab.debugger.attribution import attribute
-from graphlab.debugger.comparison import Comparison
-from graphlab.debugger.profile import Profile, profile_plan
-from graphlab.debugger.ranges import Ranges, measure_ranges
-from graphlab.debugger.sides import Reference, dump_side, graph_side, onnxruntime_side
-from graphlab.debugger.sweep import sweep_here
+from graphlab.debugger.comparison.attribution import attribute
+from graphlab.debugger.comparison.result import Comparison
+from graphlab.debugger.comparison.sides import Reference, dump_side, graph_side, onnxruntime_side
+from graphlab.debugger.precision.ranges import Ranges, measure_ranges
+from graphlab.debugger.reports.profile import Profile, profile_plan
+from graphlab.debugger.sweep.local import sweep_here
 from graphlab.ir.errors import InputError
 from graphlab.runtime.inputs import feeds_for
 from graphlab.runtime.plan import Plan
@@ -55,7 +55,7 @@ def compare(
     elif isinstance(against, str) and against == "onnxruntime":
         side = onnxruntime_side(reference := Reference(plan, feeds))
     elif "torch" in sys.modules and isinstance(against, sys.modules["torch"].nn.Module):
-        from graphlab.debugger.torch_side import torch_side
+        from graphlab.debugger.comparison.torch_side import torch_side
 
         side = torch_side(reference := Reference(plan, feeds), against, match)
     elif callable(against) and not hasattr(against, "graph"):
@@ -99,7 +99,7 @@ def profile(
     plan = as_plan(graph, "numpy" if backend == "onnxruntime" else backend, training, threads)
     feeds = feeds_for(plan.graph, inputs)
     if backend == "onnxruntime":
-        from graphlab.debugger.onnxruntime_view import profile_onnxruntime
+        from graphlab.debugger.reports.onnxruntime_view import profile_onnxruntime
 
         return profile_onnxruntime(plan.graph, feeds, repeats, plan.threads)
     return profile_plan(plan, feeds, repeats)
@@ -122,6 +122,6 @@ def sweep(check: Callable[[Any, Any], Any], graph: Any, batches: Iterable[Any], 
         return sweep_here(check, graph, batches)
     if not hasattr(client, "register_plugin"):
         raise InputError(f"client must be a dask.distributed.Client, not {type(client).__name__}")
-    from graphlab.debugger.cluster import sweep_on_cluster
+    from graphlab.debugger.sweep.cluster import sweep_on_cluster
 
     return sweep_on_cluster(check, graph, batches, client)

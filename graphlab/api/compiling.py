@@ -7,8 +7,13 @@ from typing import Any
 
 from graphlab.api.arguments import as_graph, as_plan
 from graphlab.backends import get_backend
-from graphlab.debugger.partition import Partition, partition_by_plan, partition_by_selector, partition_by_support
-from graphlab.debugger.resources import Resources
+from graphlab.debugger.reports.partition import (
+    Partition,
+    partition_by_plan,
+    partition_by_selector,
+    partition_by_support,
+)
+from graphlab.debugger.reports.resources import Resources
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
@@ -47,7 +52,7 @@ def partition(
             raise InputError("selector= takes a subclass of gl.Selector, not an instance: each seed gets a new one")
         return partition_by_selector(as_graph(graph), inputs, selector, type(sample).__name__)
     if backend == "onnxruntime":
-        from graphlab.debugger.onnxruntime_view import partition_by_onnxruntime
+        from graphlab.debugger.reports.onnxruntime_view import partition_by_onnxruntime
 
         graph = as_graph(graph)
         return partition_by_onnxruntime(graph, feeds_for(graph, inputs, shapes=True))

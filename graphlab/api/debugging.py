@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from graphlab.api.arguments import as_plan
-from graphlab.debugger import nan
-from graphlab.debugger.execution import Execution
-from graphlab.debugger.session import Debugger
-from graphlab.debugger.store import DEFAULT_BUDGET
-from graphlab.debugger.timeline import Timeline
-from graphlab.debugger.watching import WATCHING_BUDGET
+from graphlab.debugger.nan import search
+from graphlab.debugger.replay.execution import Execution
+from graphlab.debugger.replay.store import DEFAULT_BUDGET
+from graphlab.debugger.replay.timeline import Timeline
+from graphlab.debugger.replay.watching import WATCHING_BUDGET
+from graphlab.debugger.stepping.debugger import Debugger
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.types import Array
@@ -61,7 +61,7 @@ def find_nan(
     *,
     backend: str | None = None,
     training: bool | None = None,
-) -> nan.Finding:
+) -> search.Finding:
     """Follow a NaN or infinity in the outputs, or with ``backward`` in the gradients, back to where it began.
 
     If they are clean but a NaN was made or given and then masked, that is reported with ``reaches_output=False``.
@@ -74,7 +74,9 @@ def find_nan(
     """
     plan = as_plan(graph, backend, training)
     heads = _heads(plan.graph, backward, head_gradients)
-    return nan.find_nan(Timeline(Execution.start(plan, feeds_for(plan.graph, inputs), budget=WATCHING_BUDGET), heads))
+    return search.find_nan(
+        Timeline(Execution.start(plan, feeds_for(plan.graph, inputs), budget=WATCHING_BUDGET), heads)
+    )
 
 
 def _heads(graph: Graph, backward: bool, given: Any) -> list[Array | None] | None:

@@ -8,10 +8,11 @@ from numbers import Real
 from typing import Any
 
 from graphlab.api.arguments import as_plan
-from graphlab.debugger.calibrating import calibrate_and_quantize
+from graphlab.debugger.precision.calibrating import calibrate_and_quantize
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
+from graphlab.ir.origins import lineage
 from graphlab.passes.int8.calibration import ACTIVATIONS, METHODS, activation_grid
 
 
@@ -65,7 +66,7 @@ def _excluded(graph: Graph, item: Any) -> list[Node]:
     item = getattr(item, "node", item)
     if isinstance(item, str) and item in graph.params and not graph.find(item):
         return list(graph.value(item).consumers)
-    while isinstance(item, Node) and item.origin and (owner := item.outputs[0].graph) and owner.root is not graph:
-        item = item.origin[0]
+    if isinstance(item, Node):
+        item = next((node for node in lineage(item) if (owner := node.outputs[0].graph) and owner.root is graph), item)
     node = graph.node(item)
     return [node, *(inner for body in node.bodies for inner in body.graph.walk())]

@@ -43,7 +43,7 @@ def trace(
     if not isinstance(kwargs, Mapping | None):
         raise InputError(f"kwargs must map the names of parameters to examples, not be a {type(kwargs).__name__}")
     if "torch" in sys.modules and isinstance(fn, sys.modules["torch"].nn.Module):
-        from graphlab.debugger.export_check import check_export
+        from graphlab.debugger.comparison.export_check import check_export
         from graphlab.formats.pytorch import trace_module
 
         graph = trace_module(fn, examples, kwargs, dynamic_axes)

@@ -17,10 +17,6 @@ def text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(lines + [f"and {len(rows) - SHOWN_ROWS} more"] * (len(rows) > SHOWN_ROWS))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
-
-
 def listed(nodes: Iterable[Node]) -> str:
-    names = [node.name or node.op for node in nodes]
+    names = [node.label for node in nodes]
     return ", ".join(names if len(names) <= 4 else [*names[:2], "…", names[-1]])

@@ -26,6 +26,7 @@ from graphlab.formats.dynamic_axes import read_dynamic_axes
 from graphlab.formats.onnx.reader import read_model
 from graphlab.ir.errors import InputError, UnsupportedError
 from graphlab.ir.graph import Graph
+from graphlab.ir.origins import lineage
 from graphlab.ir.types import Array
 
 _traced_calls: WeakKeyDictionary[Graph, ModuleCall] = WeakKeyDictionary()
@@ -158,10 +159,8 @@ def trace_module(
 
 def call_like(graph: Graph, module: Any, arrays: Mapping[str, Array]) -> ModuleCall:
     """``module`` with the arguments that ``graph`` was traced with, or else with its inputs ``arrays``."""
-    leaf = next(iter(graph.input_values), None)
-    while leaf and leaf.origins:
-        leaf = leaf.origins[0].value
-    traced = _traced_calls.get(leaf.graph if leaf and leaf.graph else graph)
+    graphs = [leaf.graph for first in graph.input_values[:1] for leaf in lineage(first)]
+    traced = _traced_calls.get((graphs and graphs[-1]) or graph)
     if traced and traced.title == type(module).__name__ and traced.examples.keys() == arrays.keys():
         call = copy.copy(traced)
         call.module = module

@@ -1,7 +1,8 @@
 """The notebook display hook that graphs and results share."""
 
-from importlib import import_module
 from typing import Any
+
+from graphlab.ir.supplied import supplied
 
 
 class Displayable:
@@ -10,4 +11,4 @@ class Displayable:
     __slots__ = ()
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> Any:
-        return import_module("graphlab.widgets.notebook").mimebundle(self)
+        return supplied("mimebundle")(self)

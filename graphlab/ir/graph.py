@@ -9,13 +9,15 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from os import PathLike
 from types import MappingProxyType
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from graphlab.ir import limits
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphError, InputError
 from graphlab.ir.node import Node, Value
+from graphlab.ir.phrases import some
 from graphlab.ir.printing import format_graph
+from graphlab.ir.supplied import supplied
 from graphlab.ir.types import Array, PartialType, TensorType
 
 NodeLike: TypeAlias = Node | Value | str
@@ -114,9 +116,7 @@ class Graph(Displayable):
     @cached_property
     def types(self) -> Mapping[Value, TensorType | PartialType]:
         """Every value's type, as far as it follows from the declared inputs."""
-        from graphlab.passes.infer import declared_types
-
-        return declared_types(self)
+        return dict(supplied("declared_types")(self))
 
     def walk(self) -> Iterator[Node]:
         """Every node, with those inside a loop or branch after the node that holds them."""
@@ -196,21 +196,15 @@ class Graph(Displayable):
 
     def example_inputs(self, **sizes: int | Sequence[int]) -> dict[str, Array]:
         """Harmless random inputs. A keyword is a named dimension with its size, or an input with its shape."""
-        from graphlab.passes.examples import example_inputs
-
-        return example_inputs(self, sizes)
+        return dict(supplied("example_inputs")(self, sizes))
 
     def extract(self, inputs: Sequence[NodeLike], outputs: Sequence[NodeLike]) -> Graph:
         """The part of this graph that computes ``outputs`` from ``inputs``: a small reproducer."""
-        from graphlab.passes.extract import extract
-
-        return extract(self, inputs, outputs)
+        return cast(Graph, supplied("extract")(self, inputs, outputs))
 
     def replace(self, node: NodeLike, fn: Callable[..., Any] | Array) -> Graph:
         """A copy in which ``fn(*inputs)`` takes the node's place. For a parameter, pass an array."""
-        from graphlab.frontend.replace import replace
-
-        return replace(self, node, fn)
+        return cast(Graph, supplied("replace")(self, node, fn))
 
     def save(self, path: str | PathLike[str], *, opset: int | None = None, inputs: Any = None) -> None:
         """Write ``.graphlab``, ``.onnx`` or MXNet's ``.json``, as the file name says.
@@ -218,22 +212,18 @@ class Graph(Displayable):
         For ONNX, ``opset`` is the version to write, and ``inputs`` gives arrays or shapes by name. A name in place
         of a size, as in ``("batch", 3, 224, 224)``, leaves that size free.
         """
-        from graphlab.formats.files import save
-
-        save(self, path, opset=opset, inputs=inputs)
+        supplied("save")(self, path, opset=opset, inputs=inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as an archive, since following the links between nodes would overflow the stack."""
-        from graphlab.formats.archive import dumps, loads
-
-        return loads, (dumps(self),)
+        return supplied("loads"), (supplied("dumps")(self),)
 
     def __str__(self) -> str:
         return format_graph(self)
 
     def __repr__(self) -> str:
         count = sum(1 for _ in self.walk())
-        return f"<Graph of {count} node{'s' * (count != 1)}: ({_brief(self.inputs)}) -> ({_brief(self.outputs)})>"
+        return f"<Graph of {count} node{'s' * (count != 1)}: ({some(self.inputs, 6)}) -> ({some(self.outputs, 6)})>"
 
 
 def the_only(name: str, candidates: Sequence[Named]) -> Named:
@@ -246,7 +236,3 @@ def the_only(name: str, candidates: Sequence[Named]) -> Named:
         source = candidate.source
         lines.append(f"  {number}. {what}" + (f", made at {source}: {source.text}" if source else ""))
     raise InputError("\n".join(lines))
-
-
-def _brief(names: Sequence[str]) -> str:
-    return ", ".join(names if len(names) <= 6 else [*names[:5], f"and {len(names) - 5} more"])

@@ -153,6 +153,11 @@ class Node:
         return self.operator.name
 
     @property
+    def label(self) -> str:
+        """What a sentence calls it."""
+        return self.name or self.op
+
+    @property
     def title(self) -> str:
         return f"{self.op} {self.name!r}" if self.name else self.op
 

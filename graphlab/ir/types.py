@@ -18,6 +18,11 @@ Dimension: TypeAlias = int | str | None
 """A size, the name of a size, or unknown."""
 
 
+def is_float(dtype: DType) -> bool:
+    """Narrow floats, such as bfloat16 and float8, count too, though they are not of NumPy's kind."""
+    return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
+
+
 @dataclass(frozen=True, slots=True, init=False)
 class TensorType:
     """A shape of known sizes and an element type.

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from graphlab.ir.copying import needed_nodes
-from graphlab.ir.errors import ShapeError, UnsupportedError, as_graphlab_error
+from graphlab.ir.errors import ShapeError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Operator, Origin, Value
+from graphlab.ir.origins import blame
 from graphlab.ops.builder import Builder
 from graphlab.ops.registry import Primitive
 from graphlab.ops.replay import Replay
@@ -25,25 +26,25 @@ LINEARIZERS: dict[Operator, Callable[[Node, list[Tensor], Mask, Mask], tuple[lis
 its inputs, which of them want gradients and which outputs will get one."""
 
 
-def is_float(value: Value | Tensor) -> bool:
+def _has_gradient(value: Value | Tensor) -> bool:
     return value.type.dtype.kind == "f"
 
 
 def varying_values(graph: Graph, wanted: Mask) -> set[Value]:
     """The values that change smoothly with the ``wanted`` inputs."""
-    varying = {value for value, flag in zip(graph.input_values, wanted, strict=True) if flag and is_float(value)}
+    varying = {value for value, flag in zip(graph.input_values, wanted, strict=True) if flag and _has_gradient(value)}
     for node in graph.nodes:
         if node.op != "stop_gradient" and not varying.isdisjoint(node.inputs):
-            varying.update(filter(is_float, node.outputs))
+            varying.update(filter(_has_gradient, node.outputs))
     return varying
 
 
 def reached_values(graph: Graph, seeded: Mask) -> set[Value]:
     """The values that a gradient can reach from the ``seeded`` outputs."""
-    reached = {value for value, flag in zip(graph.output_values, seeded, strict=True) if flag and is_float(value)}
+    reached = {value for value, flag in zip(graph.output_values, seeded, strict=True) if flag and _has_gradient(value)}
     for node in reversed(graph.nodes):
         if node.op != "stop_gradient" and not reached.isdisjoint(node.outputs):
-            reached.update(filter(is_float, node.inputs))
+            reached.update(filter(_has_gradient, node.inputs))
     return reached
 
 
@@ -106,10 +107,10 @@ def _apply_rule(node: Node, grads: Gradients, inputs: list[Tensor], outputs: lis
         if len(results) != len(inputs):
             raise ShapeError(f"its gradient gives {len(results)} values for {len(inputs)} inputs")
         for result, x in zip(results, inputs, strict=True):
-            if result is not None and is_float(x) and result.type != x.type:
+            if result is not None and _has_gradient(x) and result.type != x.type:
                 raise ShapeError(f"its gradient is {result.type} for an input that is {x.type}")
     except Exception as error:
-        raise as_graphlab_error(error).at(node.origin[0] if node.origin else node)  # noqa: B904
+        raise blame(error, node)  # noqa: B904
     return [*results, *[None] * keys]
 
 

@@ -13,6 +13,7 @@ from typing import Protocol
 
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
+from graphlab.ir.origins import name_of
 
 _LONGEST_BRIDGE = 3
 
@@ -74,13 +75,6 @@ class _Match:
             if op in link.ops and taken < link.most:
                 return number, taken + 1
         return None
-
-
-def name_of(node: Node, which: int = 0) -> str:
-    """What the user calls the node that this one was derived from: of several, by default the first."""
-    origin = node.origin[which] if node.origin else node
-    name = origin.name or origin.op
-    return f"the gradient of {name}" if node.phase == "backward" and origin.phase != "backward" else name
 
 
 def match_chains(

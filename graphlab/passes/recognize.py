@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from graphlab.ir.node import Node, Value
+from graphlab.ir.origins import origins_of
 from graphlab.ops import core
 from graphlab.ops.builder import Builder, Site
 from graphlab.ops.tensor import Tensor
@@ -211,8 +212,7 @@ def _replacement(root: Node, outputs: Collection[Value]) -> list[Node]:
     if any(value in outputs or not all(reader in match.nodes for reader in value.consumers) for value in inside):
         return []
     with Builder() as builder:
-        origin = tuple(dict.fromkeys(source for node in reversed(match.nodes) for source in node.origin))
-        builder.site = Site(origin, root.phase, root.training)
+        builder.site = Site(origins_of(reversed(match.nodes)), root.phase, root.training)
         replacement(lambda value: Tensor(value, None if value.constant else builder))
     builder.nodes[-1].producing([result])
     return builder.nodes

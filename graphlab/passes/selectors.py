@@ -90,10 +90,6 @@ def users_call(function: Callable[..., T], *arguments: Any) -> T:
         raise (problem.at(nodes[-1]) if nodes else problem) from error
 
 
-def label(node: Node) -> str:
-    return node.name or node.op
-
-
 @collector_paused()
 def find_regions(graph: Graph, make_selector: Callable[[], Selector]) -> Regions:
     regions = Regions()
@@ -134,7 +130,7 @@ class _RegionSearch:
                     self.left_out.setdefault(seed, _refusal(selector, seed, "select"))
         for node, reason in self.left_out.items():
             if node not in self.claimed:
-                self.regions.reasons.setdefault(node, []).insert(0, f"{label(node)} is in no subgraph: {reason}")
+                self.regions.reasons.setdefault(node, []).insert(0, f"{node.label} is in no subgraph: {reason}")
 
     def offers(self, node: Node) -> Iterator[_Offer]:
         yield from (_Offer(node, producer, True) for producer in producers(node))
@@ -151,7 +147,7 @@ class _RegionSearch:
             if contraction.together(seed, candidate):
                 continue
             if candidate in self.claimed:
-                stopped[offer] = f"{label(candidate)} is already in another subgraph"
+                stopped[offer] = f"{candidate.label} is already in another subgraph"
             elif obstacle := contraction.obstacle(seed, candidate):
                 stopped[offer] = obstacle
                 waiting.setdefault(obstacle, []).append(offer)
@@ -182,23 +178,23 @@ class _RegionSearch:
                 self.record(offer, self.explain(offer, selector, stopped.get(offer), offer.candidate in kept))
 
     def explain(self, offer: _Offer, selector: Selector, stop: str | Node | None, was_kept: bool) -> str:
-        name = label(offer.candidate)
+        name = offer.candidate.label
         if was_kept:
             stop = self.contraction.obstacle(offer.member, offer.candidate)
         elif isinstance(stop, Node) and isinstance(selector, Supported) and not offer.ask(selector):
             stop = _refusal(selector, offer.candidate, "select")
         if isinstance(stop, Node):
-            return f"joining {name} would make a cycle through {label(stop)}"
+            return f"joining {name} would make a cycle through {stop.label}"
         return stop or f"{type(selector).__name__}.filter dropped {name}"
 
     def record(self, offer: _Offer, reason: str) -> None:
         producer, consumer = offer.edge
-        text = self.regions.cuts[offer.edge] = f"{label(producer)} is not joined with {label(consumer)}: {reason}"
+        text = self.regions.cuts[offer.edge] = f"{producer.label} is not joined with {consumer.label}: {reason}"
         for node in offer.edge:
             self.regions.reasons.setdefault(node, []).append(text)
 
 
 def _refusal(selector: Selector, node: Node, method: str) -> str:
     if isinstance(selector, Supported):
-        return f"{label(node)} ({node.op}) is not supported"
-    return f"{type(selector).__name__}.{method} declined {label(node)}"
+        return f"{node.label} ({node.op}) is not supported"
+    return f"{type(selector).__name__}.{method} declined {node.label}"

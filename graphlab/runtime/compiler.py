@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from graphlab.backends.base import Backend, Declined, Group, Strides, row_major
-from graphlab.ir.errors import as_graphlab_error
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
+from graphlab.ir.origins import blame
 from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import HOST
 from graphlab.runtime.control import control_kernel
@@ -41,7 +41,7 @@ class _Compiler:
             try:
                 self.add(nodes)
             except Exception as error:
-                raise as_graphlab_error(error).at((nodes[0].origin or nodes)[0])  # noqa: B904
+                raise blame(error, *nodes)  # noqa: B904
         for value in self.graph.output_values:
             self.strides.setdefault(value, row_major(value.type.shape))
         memory = plan_memory(self.steps, self.roots, self.graph.output_values)

@@ -9,6 +9,7 @@ from graphlab.backends.base import Backend, Kernel
 from graphlab.backends.stages import Pointer
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Value
+from graphlab.ir.origins import holder_of
 from graphlab.ir.types import Array
 from graphlab.ops.control import LOOP, LoopShape
 from graphlab.ops.resources import Needs
@@ -45,7 +46,7 @@ def _entangled(node: Node, step: Program) -> list[int]:
 
 def _locate(error: GraphlabError, node: Node, iteration: int | None) -> GraphlabError:
     """A loop that the user wrote is part of an error's address. One inside a composition is not."""
-    return error.inside(node.origin[0], iteration) if node.origin and node.origin[0].bodies else error
+    return error.inside(holder, iteration) if (holder := holder_of(node)) else error
 
 
 class LoopDriver(Driver):

@@ -13,8 +13,8 @@ import numpy as np
 
 from graphlab.backends.base import Backend, Call, Strides
 from graphlab.backends.stages import Pointer, Stages, flattened
-from graphlab.ir.errors import GraphlabError, as_graphlab_error
 from graphlab.ir.node import Value
+from graphlab.ir.origins import blame
 from graphlab.ir.types import Array, TensorType
 from graphlab.ops.registry import Primitive
 from graphlab.runtime.program import Program, Step
@@ -72,7 +72,7 @@ class Frame:
             try:
                 self.calls.append(self._bind(index, step, memory))
             except Exception as error:
-                raise _blame(error, step)  # noqa: B904
+                raise blame(error, *step.nodes)  # noqa: B904
         self.outputs = [self.array(value) for value in program.graph.output_values]
         self._launches: dict[range, Call] = {}
         stages = list(flattened([call for call in self.calls if call is not _nothing]))
@@ -119,7 +119,8 @@ class Frame:
             for call in self._work if steps is None else self.calls[steps.start : steps.stop]:
                 call()
         except Exception as error:
-            raise _blame(error, self.program.steps[self.calls.index(self._wholes.get(id(call), call))])  # noqa: B904
+            step = self.program.steps[self.calls.index(self._wholes.get(id(call), call))]
+            raise blame(error, *step.nodes)  # noqa: B904
 
     def launch(self, steps: range, observer: Observer | None = None) -> None:
         """As ``run``, for an outermost frame, whose backend may replay the steps as a whole."""
@@ -138,8 +139,4 @@ class Frame:
         try:
             call()
         except Exception as error:
-            raise _blame(error, self.program.steps[index])  # noqa: B904
-
-
-def _blame(error: Exception, step: Step) -> GraphlabError:
-    return as_graphlab_error(error).at((step.origins or step.nodes)[0])
+            raise blame(error, *self.program.steps[index].nodes)  # noqa: B904

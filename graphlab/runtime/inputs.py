@@ -11,7 +11,8 @@ import numpy as np
 from graphlab.ir.errors import InputError, ShapeError
 from graphlab.ir.graph import Graph, the_only
 from graphlab.ir.node import Value
-from graphlab.ir.types import Array, DType, TensorType
+from graphlab.ir.phrases import some
+from graphlab.ir.types import Array, TensorType, is_float
 from graphlab.passes.infer import infer
 
 
@@ -86,18 +87,14 @@ def _leaf(graph: Graph, leaves: Mapping[str, list[Value]], key: Any) -> Value:
 def _require(graph: Graph, given: Mapping[Value, Any]) -> None:
     missing = [leaf for leaf in graph.input_values if leaf not in given]
     if missing:
-        names = _some([repr(leaf.name) for leaf in missing], 8)
+        names = some([repr(leaf.name) for leaf in missing], 8)
         hint = " Its parameters were not loaded." * any(leaf.kind == "parameter" for leaf in missing)
         raise InputError(f"missing input {names}: {_expectation(graph)}.{hint}")
 
 
 def _expectation(graph: Graph) -> str:
     inputs = [f"{leaf.name!r} {leaf.declared or ''}".rstrip() for leaf in graph.input_values]
-    return f"the graph expects {_some(inputs, 12) or 'no inputs'}"
-
-
-def _some(items: Sequence[str], most: int) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)
+    return f"the graph expects {some(inputs, 12) or 'no inputs'}"
 
 
 def as_array(item: Any) -> Array:
@@ -140,14 +137,9 @@ def _convert(graph: Graph, leaf: Value, item: Any) -> Array:
         return array
     with np.errstate(all="ignore"):
         converted = array.astype(wanted)
-    if not _is_float(wanted) and array.size and (_is_float(array.dtype) or not (converted == array).all()):
+    if not is_float(wanted) and array.size and (is_float(array.dtype) or not (converted == array).all()):
         raise InputError(f"input {leaf.name!r} is {array.dtype}, and {wanted} would lose values: {_expectation(graph)}")
     return converted
-
-
-def _is_float(dtype: DType) -> bool:
-    """Narrow floats, such as bfloat16, are not of NumPy's kind."""
-    return "float" in dtype.name
 
 
 def _check_shapes(graph: Graph, shapes: Mapping[Value, tuple[int, ...]]) -> None:

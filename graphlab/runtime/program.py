@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from graphlab.backends.base import Kernel, Strides
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
+from graphlab.ir.origins import origins_of
 from graphlab.runtime.memory import MemoryPlan
 
 
@@ -26,7 +27,7 @@ class Step:
     @property
     def origins(self) -> tuple[Node, ...]:
         """The user's nodes that this step computes, or computes a part of."""
-        return tuple(dict.fromkeys(origin for node in self.nodes for origin in node.origin))
+        return origins_of(self.nodes)
 
 
 @dataclass(frozen=True, eq=False)

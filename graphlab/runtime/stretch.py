@@ -12,6 +12,7 @@ from graphlab.ir.collector import collector_paused
 from graphlab.ir.errors import LimitError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
+from graphlab.ir.origins import origin_of
 from graphlab.passes.lower import Lowered
 from graphlab.passes.prune import prune
 from graphlab.runtime.compiler import compile_program
@@ -84,8 +85,7 @@ class Stretch:
 
     def _too_large(self, why: str) -> LimitError:
         def describe(value: Value) -> str:
-            node = value.producer
-            maker = node.origin[0] if node and node.origin else node
+            maker = value.producer and origin_of(value.producer)
             source = f"made by {maker.title}" if maker else "a constant" if value.constant else "an input"
             return f"\n  {value.type}, {value.type.nbytes:,} bytes, {source}"
 

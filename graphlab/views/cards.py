@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeAlias
 
-from graphlab.debugger.tables import counted
 from graphlab.ir.node import Value
+from graphlab.ir.phrases import counted
 from graphlab.ir.types import PartialType, TensorType
 from graphlab.views.items import Item
 from graphlab.views.overlay import Mark

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from graphlab.debugger.comparison import Comparison
-from graphlab.debugger.nan import Finding
-from graphlab.debugger.partition import Partition
-from graphlab.debugger.profile import Profile
-from graphlab.debugger.ranges import Ranges
-from graphlab.debugger.resources import Resources
-from graphlab.debugger.session import Debugger
+from graphlab.debugger.comparison.result import Comparison
+from graphlab.debugger.nan.search import Finding
+from graphlab.debugger.precision.ranges import Ranges
+from graphlab.debugger.reports.partition import Partition
+from graphlab.debugger.reports.profile import Profile
+from graphlab.debugger.reports.resources import Resources
+from graphlab.debugger.stepping.debugger import Debugger
 from graphlab.frontend.recording import Recording
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import Graph

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import graphviz
 
-from graphlab.debugger.tables import counted
+from graphlab.ir.phrases import counted
 from graphlab.views.cards import Types
 from graphlab.views.items import Item, Wire
 from graphlab.views.scene import Opened, Scene

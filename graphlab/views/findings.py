@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from graphlab.debugger.comparison import Comparison
-from graphlab.debugger.nan import Finding
-from graphlab.debugger.ranges import Ranges
+from graphlab.debugger.comparison.result import Comparison
+from graphlab.debugger.nan.search import Finding
+from graphlab.debugger.precision.ranges import Ranges
 from graphlab.ir.errors import InputError
 from graphlab.ir.node import Node, Value
 from graphlab.views.overlay import Overlay

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
-from graphlab.debugger.comparison import Comparison
-from graphlab.debugger.nan import Finding
-from graphlab.debugger.profile import StepTime
-from graphlab.debugger.ranges import Ranges
+from graphlab.debugger.comparison.result import Comparison
+from graphlab.debugger.nan.search import Finding
+from graphlab.debugger.precision.ranges import Ranges
+from graphlab.debugger.reports.profile import StepTime
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.node import Node, Value
 from graphlab.ir.source import Source

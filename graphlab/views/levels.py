@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from graphlab.debugger.tables import counted
 from graphlab.ir.node import Node
+from graphlab.ir.phrases import counted
 from graphlab.views.cards import Card, Types, card, text_width
 from graphlab.views.items import Item, Wire
 from graphlab.views.layout import Arc, Layout, lay_out

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.debugger.history import History
-from graphlab.debugger.nesting import Iteration
+from graphlab.debugger.replay.nesting import Iteration
+from graphlab.debugger.stepping.history import History
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.node import Node, Value
 from graphlab.views.charts import range_plot

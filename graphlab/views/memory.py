@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 from markupsafe import Markup
 
-from graphlab.debugger.resources import Resources
+from graphlab.debugger.reports.resources import Resources
 from graphlab.ir.node import Node, Value
 from graphlab.views.charts import stacked_steps
 from graphlab.views.overlay import Overlay

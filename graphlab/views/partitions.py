@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 
 from graphlab.backends import NAMES
-from graphlab.debugger.partition import Cut, Partition, partition_by_support
+from graphlab.debugger.reports.partition import Cut, Partition, partition_by_support
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Value
 from graphlab.views.overlay import Overlay
@@ -71,7 +71,7 @@ def partition_for(subject: Subject, settings: Settings) -> Partition:
     if backend == ACCELERATOR or (names and not backend):
         return subject.remembered(names, lambda: partition_by_support(subject.graph, subject.inputs, names))
     if backend == "onnxruntime":
-        from graphlab.debugger.onnxruntime_view import partition_by_onnxruntime
+        from graphlab.debugger.reports.onnxruntime_view import partition_by_onnxruntime
 
         return subject.remembered(backend, lambda: partition_by_onnxruntime(subject.graph, subject.feeds))
     return subject.partition(backend)

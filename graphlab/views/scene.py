@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
-from graphlab.debugger.tables import counted
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Node, Value
+from graphlab.ir.phrases import counted
 from graphlab.views.grouping import grouped, unnumbered
 from graphlab.views.items import Item, Kind, Wire
 

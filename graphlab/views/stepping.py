@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphlab.debugger.session import Debugger
+from graphlab.debugger.stepping.debugger import Debugger
 from graphlab.ir.node import Node, Value
 from graphlab.views.overlay import Overlay
 from graphlab.views.subject import Subject

@@ -6,7 +6,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from graphlab.debugger.history import History
+from graphlab.debugger.stepping.history import History
 from graphlab.debugger.summary import Summary
 from graphlab.views.charts import histogram
 from graphlab.views.loops import range_context

@@ -9,11 +9,11 @@ from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from graphlab.backends import get_backend
-from graphlab.debugger.execution import Execution
-from graphlab.debugger.nesting import Iteration, Nesting
-from graphlab.debugger.partition import Partition, partition_by_plan
-from graphlab.debugger.profile import Profile, profile_plan
-from graphlab.debugger.session import Debugger
+from graphlab.debugger.replay.execution import Execution
+from graphlab.debugger.replay.nesting import Iteration, Nesting
+from graphlab.debugger.reports.partition import Partition, partition_by_plan
+from graphlab.debugger.reports.profile import Profile, profile_plan
+from graphlab.debugger.stepping.debugger import Debugger
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Operator, Value

@@ -11,11 +11,11 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from graphlab.debugger.addressing import as_iteration
-from graphlab.debugger.nesting import Iteration
-from graphlab.debugger.tables import counted
+from graphlab.debugger.replay.nesting import Iteration
+from graphlab.debugger.stepping.addressing import as_iteration
 from graphlab.ir.errors import InputError
 from graphlab.ir.node import Node, Value
+from graphlab.ir.phrases import counted
 from graphlab.views import wording
 from graphlab.views.overlay import Overlay
 from graphlab.views.scene import Unrolled

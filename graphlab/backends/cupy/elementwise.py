@@ -17,6 +17,7 @@ from graphlab.backends.cupy.source import (
 )
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
+from graphlab.ir.origins import name_of
 
 LARGEST_GROUP = 48
 
@@ -67,10 +68,6 @@ def template(node: Node) -> str | None:
     return _ANY.get(node.op) or (_FLOAT.get(node.op) if node.outputs[0].type.dtype.kind == "f" else None)
 
 
-def _name(node: Node) -> str:
-    return node.origin[0].name if node.origin and node.origin[0].name else node.op
-
-
 def group_elementwise(graph: Graph) -> Grouping:
     """A node joins the kernel that holds all of its readers, so only a kernel's last value is ever stored."""
     outputs = set(graph.output_values)
@@ -83,8 +80,8 @@ def group_elementwise(graph: Graph) -> Grouping:
         groups[node].append(node)
         other = next((reader for reader in readers if reader.origin != node.origin), None)
         if obstacle and (other or not readers):
-            subject = f"is not fused with {_name(other)}" if other else "ends its kernel"
-            reasons[node] = f"{_name(node)} {subject}: {obstacle}"
+            subject = f"is not fused with {name_of(other)}" if other else "ends its kernel"
+            reasons[node] = f"{name_of(node)} {subject}: {obstacle}"
     return Grouping([tuple(groups[node][::-1]) for node in graph.nodes if groups[node][0] is node], reasons)
 
 
@@ -93,11 +90,11 @@ def _obstacle(node: Node, readers: list[Node], groups: Mapping[Node, list[Node]]
         return "its output is a graph output"
     for each in (node, *readers):
         if not template(each):
-            return f"{_name(each)}'s {each.op} on {each.outputs[0].type.dtype} is not part of a generated kernel"
+            return f"{name_of(each)}'s {each.op} on {each.outputs[0].type.dtype} is not part of a generated kernel"
     group = groups[readers[0]]
     for reader in readers:
         if groups[reader] is not group:
-            return f"both {_name(readers[0])} and {_name(reader)} read its output, in different kernels"
+            return f"both {name_of(readers[0])} and {name_of(reader)} read its output, in different kernels"
     if node.outputs[0].type.shape != group[0].outputs[0].type.shape:
         return "its output is broadcast, and would be computed many times over"
     if node.phase != group[0].phase:

@@ -12,7 +12,8 @@ from graphlab.backends.onednn.elementwise import running_input
 from graphlab.backends.onednn.epilogue import ACTIVATIONS, ARITHMETIC
 from graphlab.backends.onednn.integers import BYTES, Encoding, IntegerWeights, against_int8
 from graphlab.ir.node import Node
-from graphlab.passes.chains import Chain, name_of, optional, up_to
+from graphlab.ir.origins import name_of
+from graphlab.passes.chains import Chain, optional, up_to
 
 _COARSE = ("softplus", "log_softmax")
 """oneDNN rounds their tiny results away, which is a fair price only for fusing with a product."""

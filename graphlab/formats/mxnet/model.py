@@ -21,6 +21,7 @@ from graphlab.ir.constant import Constant
 from graphlab.ir.errors import FormatError, GraphlabError, InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Operator, Value
+from graphlab.ir.phrases import some
 from graphlab.ir.types import Array, PartialType
 
 
@@ -36,9 +37,9 @@ def load_model(path: Path, params: Any = None) -> Graph:
         _attach(symbol, _arrays(params, where), f"the parameters in {where} are from another model than '{path}'")
     if missing := [leaf.name for leaf in symbol.leaves if leaf.kind == "parameter" and not leaf.constant]:
         reason = f"There is no {_prefix(path)}-EPOCH.params beside it" if params is None else "Some were not given"
-        notes.append(f"{reason}, so running it needs the parameters {_some(missing)}")
+        notes.append(f"{reason}, so running it needs the parameters {some(map(repr, missing), 4)}")
     if unknown := dict.fromkeys(node.op for node in symbol.walk() if type(node.operator) is Operator):
-        notes.append(f"It cannot run past the operators {_some(list(unknown))}, which graphlab does not have")
+        notes.append(f"It cannot run past the operators {some(map(repr, unknown), 4)}, which graphlab does not have")
     _declare_inputs(symbol.leaves)
     notes = [f"{note}." for note in notes]
     return Graph(symbol.nodes, symbol.leaves, symbol.output_values, name=_prefix(path), resizable=True, notes=notes)
@@ -119,8 +120,8 @@ def _attach(symbol: Graph, arrays: Mapping[str, Array], complaint: str) -> None:
     spare = [name for name in arrays if name not in counts]
     if spare and (missing or len(spare) == len(arrays)):
         hint = " Gluon's save_parameters writes such names; use export." * all("." in name for name in spare)
-        lacks = f"lack {_some(missing)}, and " * bool(missing)
-        raise FormatError(f"{complaint}: they {lacks}have {_some(spare)}, which it does not read.{hint}")
+        lacks = f"lack {some(map(repr, missing), 4)}, and " * bool(missing)
+        raise FormatError(f"{complaint}: they {lacks}have {some(map(repr, spare), 4)}, which it does not read.{hint}")
     for leaf in symbol.leaves:
         if leaf.name in arrays:
             if counts[leaf.name] > 1:
@@ -152,7 +153,3 @@ def _declare_inputs(leaves: Iterable[Value]) -> None:
             weights = [value.type for node in layers for value in node.inputs if value.constant and value.type.ndim > 1]
             dtype = next((type.dtype for type in weights if type.dtype.kind == "f"), np.dtype(np.float32))
             leaf.declared = PartialType(leaf.declared.shape if leaf.declared else None, dtype)
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:4])) + f" and {len(names) - 4} more" * (len(names) > 4)

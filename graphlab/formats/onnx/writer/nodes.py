@@ -72,7 +72,7 @@ class NodeWriter:
 
     def graph(self, graph: Graph) -> list[Emitted]:
         for node in needed_nodes(graph.nodes, graph.output_values):
-            self.emit.label, first = node.name or node.op, len(self.emit.nodes)
+            self.emit.label, first = node.label, len(self.emit.nodes)
             try:
                 results = self._node(node, [self.wire(value) for value in node.inputs])
                 for value, wire in zip(node.outputs, results, strict=False):

@@ -1,0 +1,1 @@
+"""``compare``: which node differs from another graph, engine or dump."""

@@ -1,0 +1,1 @@
+"""``ranges`` and int8's calibration: what a data set does to each tensor."""

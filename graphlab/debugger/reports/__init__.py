@@ -1,0 +1,1 @@
+"""``partition``, ``profile`` and ``resources``: what the compiler did, and what that costs."""

@@ -1,0 +1,204 @@
+"""Which of the user's nodes run together, and why each subgraph ends where it does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import filterfalse
+from typing import Any
+
+from graphlab.debugger.reports.flops import count_flops
+from graphlab.debugger.reports.idle_nodes import Idleness, is_control
+from graphlab.debugger.reports.planning import all_steps, stretches_for
+from graphlab.ir.collector import collector_paused
+from graphlab.ir.display import Displayable
+from graphlab.ir.errors import InputError
+from graphlab.ir.graph import Graph, NodeLike
+from graphlab.ir.node import Node, Value
+from graphlab.ir.types import TensorType
+from graphlab.passes.contraction import consumers
+from graphlab.passes.infer import infer
+from graphlab.passes.outline import outline
+from graphlab.passes.selectors import Selector, Supported, find_regions
+from graphlab.runtime.inputs import types_for
+from graphlab.runtime.plan import Plan
+from graphlab.runtime.program import Step
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    """The user's nodes that run as one step of ``kernel``, or as one region of an accelerator."""
+
+    nodes: list[Node]
+    backend: str
+    kernel: str = ""
+
+    def __repr__(self) -> str:
+        names = [*(node.label for node in self.nodes[:6]), *[f"{len(self.nodes) - 6} more"] * (len(self.nodes) > 6)]
+        return f"<Subgraph on {self.backend}: {' + '.join(names)}>"
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A tensor that enters or leaves a subgraph. ``bytes`` is ``None`` where its size is unknown."""
+
+    value: Value
+    producer: Node
+    consumer: Node
+    bytes: int | None
+    reason: str
+
+
+class Partition(Displayable):
+    """The subgraphs of ``original``. ``graph`` has each as one node, and runs like any graph.
+
+    ``reasons`` holds what was said about each node at the place where it was declined.
+    """
+
+    def __init__(
+        self,
+        original: Graph,
+        subgraphs: Sequence[Subgraph],
+        reasons: Mapping[Node, Sequence[str]],
+        backend: str,
+        input_types: Mapping[Value, TensorType] | None = None,
+        cut_reasons: Mapping[tuple[Node, Node], str] | None = None,
+    ) -> None:
+        self.original, self.subgraphs, self.backend = original, list(subgraphs), backend
+        self.input_types = dict(input_types or {})
+        self._reasons, self._cut_reasons = reasons, cut_reasons or {}
+        self._owners = {node: subgraph for subgraph in reversed(subgraphs) for node in subgraph.nodes}
+
+    def subgraph_of(self, node: NodeLike) -> Subgraph | None:
+        return self._owners.get(self.original.node(node))
+
+    def why(self, node: NodeLike) -> str:
+        """Why the node's subgraph ends where it does, or why the node is in none."""
+        found = self.original.node(node)
+        subgraph = self._owners.get(found)
+        lines = list(self._reasons.get(found, ()))
+        if subgraph:
+            others = [member.label for member in subgraph.nodes[:7] if member is not found]
+            company = f"with {', '.join(others)}{' and others' * (len(subgraph.nodes) > 7)}" if others else "alone"
+            lines.append(f"{found.label} runs on {subgraph.backend} {company}")
+            if subgraph.kernel or len(lines) == 1:  # A fused step is a chain, so its last node says why it ends.
+                lines[:0] = next((said for member in subgraph.nodes[::-1] if (said := self._reasons.get(member))), ())
+        if reason := (found.annotations or {}).get("left in float"):
+            lines.append(f"{found.label} was left in float: {reason}")
+        return "\n".join(dict.fromkeys(lines)) or f"{found.label} is in no subgraph of {self.backend}"
+
+    @cached_property
+    def cuts(self) -> list[Cut]:
+        """Every edge between nodes that crosses a subgraph's boundary."""
+        types = infer(self.original, self.input_types).types
+        cuts = []
+        for consumer in self.original.walk():
+            for value in dict.fromkeys(consumer.inputs):
+                producer = value.producer
+                if producer and self._owners.get(producer) is not self._owners.get(consumer):
+                    said = self._reasons.get(producer) or self._reasons.get(consumer) or [""]
+                    reason = self._cut_reasons.get((producer, consumer), said[0])
+                    cuts.append(Cut(value, producer, consumer, types[value].nbytes if value in types else None, reason))
+        return cuts
+
+    @cached_property
+    def graph(self) -> Graph:
+        return outline(self.original, [subgraph.nodes for subgraph in self.subgraphs])
+
+    def __repr__(self) -> str:
+        total = sum(1 for _ in self.original.walk())
+        subgraphs = f"{len(self.subgraphs)} subgraph{'s' * (len(self.subgraphs) != 1)}"
+        return f"<Partition for {self.backend}: {len(self._owners)} of {total} nodes in {subgraphs}>"
+
+
+def partition_by_selector(graph: Graph, inputs: Any, make_selector: Callable[[], Selector], name: str) -> Partition:
+    regions = find_regions(graph, make_selector)
+    subgraphs = [Subgraph(nodes, name) for nodes in regions.groups]
+    return Partition(graph, subgraphs, regions.reasons, name, types_for(graph, inputs, required=False), regions.cuts)
+
+
+def partition_by_support(graph: Graph, inputs: Any, supported: Collection[str] | Callable[[Node], bool]) -> Partition:
+    """The maximal acyclic regions for an accelerator that takes these operators, or the nodes that pass this test."""
+    if not callable(supported):
+        if not isinstance(supported, Collection) or not all(isinstance(name, str) for name in supported):
+            raise InputError("supported= takes a set of operator names, or a function of a node")
+        names = {supported} if isinstance(supported, str) else set(supported)
+        return partition_by_support(graph, inputs, lambda node: not names.isdisjoint((node.op, *node.operator.aliases)))
+    return partition_by_selector(graph, inputs, partial(Supported, supported), "accelerator")
+
+
+@collector_paused()
+def partition_by_plan(plan: Plan, inputs: Any) -> Partition:
+    """The steps of the compiled plan itself."""
+    graph, stretches = plan.graph, stretches_for(plan, inputs)
+    position = {node: index for index, node in enumerate(graph.walk())}
+    subgraphs: dict[frozenset[Node], Subgraph] = {}
+    reasons: dict[Node, list[str]] = {}
+    steps: dict[Node, list[Step]] = {}
+    for program, step in all_steps([stretch.program for stretch in stretches]):
+        nodes = sorted(step.origins, key=position.__getitem__)
+        if nodes and step.kernel and step.kernel.backend != "numpy" and not any(map(is_control, nodes)):
+            subgraphs.setdefault(frozenset(nodes), Subgraph(nodes, step.kernel.backend, step.kernel.name))
+        for node in nodes:
+            steps.setdefault(node, []).append(step)
+        for core in step.nodes:
+            if step.kernel and not _is_internal(core) and (ending := program.reasons.get(core)):
+                for node in filterfalse(is_control, core.origin):
+                    reasons.setdefault(node, []).append(_about(core.origin, ending))
+    for node in filterfalse(is_control, steps):
+        reasons.setdefault(node, []).extend(_refusals(node, steps[node]))
+
+    kept = _largest(subgraphs)
+    placed = {node for subgraph in kept for node in subgraph.nodes}
+    idleness = Idleness(plan, inputs, stretches[-1].lowered)
+    for node in position:
+        if node not in placed and not reasons.get(node):
+            reasons[node] = [f"{node.label} {idleness.explain(node, steps.get(node, []))}"]
+    _share_with_consumers(reasons)
+    return Partition(graph, kept, reasons, plan.backend.name, types_for(graph, inputs))
+
+
+def _refusals(node: Node, steps: Sequence[Step]) -> Iterator[str]:
+    """Why the backend declined the largest of a node's steps that it did. The others are only listed."""
+    declined = sorted((step for step in steps if step.kernel and step.declined), key=_work, reverse=True)
+    if declined:
+        yield _about(declined[0].origins, declined[0].declined or "")
+    if others := dict.fromkeys(step.nodes[0].op for step in declined if step.declined != declined[0].declined):
+        yield f"{node.label} has smaller steps that were also declined: {', '.join(others)}"
+
+
+def _work(step: Step) -> int:
+    return sum(count_flops(core) + sum(value.type.size for value in core.outputs) for core in step.nodes)
+
+
+def _is_internal(core: Node) -> bool:
+    """Whether only other parts of the same user's node read it, so that no cut between nodes follows it."""
+    readers = consumers(core)
+    return bool(readers) and all(reader.origin == core.origin for reader in readers)
+
+
+def _about(nodes: Sequence[Node], text: str) -> str:
+    is_named = any(f" {node.label}{end}" in f" {text} " for node in nodes for end in " :,")
+    return text if is_named else f"{nodes[-1].label}: {text}"
+
+
+def _largest(subgraphs: Mapping[frozenset[Node], Subgraph]) -> list[Subgraph]:
+    """A node that takes several steps is listed with the one in which it has company."""
+    holders: dict[Node, list[frozenset[Node]]] = {}
+    for members in subgraphs:
+        for node in members:
+            holders.setdefault(node, []).append(members)
+    return [
+        subgraph
+        for members, subgraph in subgraphs.items()
+        if not any(members < other for other in holders[subgraph.nodes[0]])
+    ]
+
+
+def _share_with_consumers(reasons: dict[Node, list[str]]) -> None:
+    """The reason why one node is not fused with the next is the answer for both."""
+    for node, said in [(node, list(said)) for node, said in reasons.items()]:
+        for consumer in consumers(node):
+            shared = [text for text in said if f"with {consumer.label}:" in text]
+            reasons[consumer] = [*reasons.get(consumer, ()), *shared]

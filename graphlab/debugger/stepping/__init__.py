@@ -1,0 +1,1 @@
+"""The ``Debugger`` that ``gl.debug`` gives, with its breakpoints and histories."""
