@@ -21,12 +21,12 @@ if TYPE_CHECKING:  # For editors. At run time, each name is imported when it is 
     from graphlab.api.running import compile, load, run
     from graphlab.api.showing import save_html, show
     from graphlab.api.tracing import trace
-    from graphlab.frontend.custom import register_op
-    from graphlab.frontend.devices import cpu, gpu
-    from graphlab.frontend.hybrid import hybridize
-    from graphlab.frontend.mode import scope
-    from graphlab.frontend.numpy_array import asarray
-    from graphlab.frontend.recording import record
+    from graphlab.frontend.base.devices import cpu, gpu
+    from graphlab.frontend.base.mode import scope
+    from graphlab.frontend.capture.recording import record
+    from graphlab.frontend.functions.hybrid import hybridize
+    from graphlab.frontend.functions.register_op import register_op
+    from graphlab.frontend.numpy.array import asarray
     from graphlab.ir.errors import GraphlabError, ShapeError
     from graphlab.ir.graph import Graph
     from graphlab.ir.types import TensorType
@@ -39,7 +39,7 @@ supplied.HOMES.update(
     declared_types="graphlab.passes.infer",
     example_inputs="graphlab.passes.examples",
     extract="graphlab.passes.extract",
-    replace="graphlab.frontend.replace",
+    replace="graphlab.frontend.functions.replace",
     save="graphlab.formats.files",
     dumps="graphlab.formats.archive",
     loads="graphlab.formats.archive",  # Pickles name this function, so it must stay where it is.
@@ -54,12 +54,12 @@ _HOMES = {
     "api.checking": "compare profile ranges sweep",
     "api.showing": "save_html show",
     "api.tracing": "trace",
-    "frontend.custom": "register_op",
-    "frontend.devices": "cpu gpu",
-    "frontend.hybrid": "hybridize",
-    "frontend.mode": "scope",
-    "frontend.numpy_array": "asarray",
-    "frontend.recording": "record",
+    "frontend.functions.register_op": "register_op",
+    "frontend.base.devices": "cpu gpu",
+    "frontend.functions.hybrid": "hybridize",
+    "frontend.base.mode": "scope",
+    "frontend.numpy.array": "asarray",
+    "frontend.capture.recording": "record",
     "ir.errors": "GraphlabError ShapeError",
     "ir.graph": "Graph",
     "ir.types": "TensorType",
@@ -84,7 +84,7 @@ def __getattr__(name: str) -> Any:
     elif name.startswith("_"):
         raise AttributeError(f"module 'graphlab' has no attribute {name!r}")
     else:
-        found = import_module("graphlab.frontend.mxnet_names").look_up(name)
+        found = import_module("graphlab.mxnet_names").look_up(name)
     globals()[name] = found
     return found
 

@@ -16,10 +16,10 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from graphlab.frontend import backward as _backward
-from graphlab.frontend.handles import Stored
-from graphlab.frontend.mode import changed, this_thread
-from graphlab.frontend.tape import tape_with_pullback
+from graphlab.frontend.autograd import backward as _backward
+from graphlab.frontend.base.mode import changed, this_thread
+from graphlab.frontend.dispatch.handles import Stored
+from graphlab.frontend.dispatch.tape import tape_with_pullback
 from graphlab.ir.errors import InputError, ShapeError, UnsupportedError
 
 __all__ = [
@@ -162,8 +162,8 @@ class Function:
             self.saved_tensors = saved
             zeros = _backward.zeros_like
             found = _listed(self.backward(*(zeros(y) if g is None else g for g, y in zip(heads, likes, strict=True))))
-            if [x._form.type for x in found] != [x._form.type for x in inputs]:
-                given, wanted = ([x._form.type for x in arrays] for arrays in (found, inputs))
+            if [x._meta.type for x in found] != [x._meta.type for x in inputs]:
+                given, wanted = ([x._meta.type for x in arrays] for arrays in (found, inputs))
                 raise ShapeError(f"{type(self).__name__}.backward gives {given} for inputs that are {wanted}")
             return [found[position].copy() for position in wrt]
 

@@ -23,8 +23,8 @@ from graphlab.api.checking import compare, profile
 from graphlab.api.debugging import debug, find_nan
 from graphlab.api.showing import show
 from graphlab.backends import NAMES
-from graphlab.frontend.arrays import BaseArray
-from graphlab.frontend.recording import record
+from graphlab.frontend.arrays.base_array import BaseArray
+from graphlab.frontend.capture.recording import record
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphlabError
 from graphlab.views.catalogue import subject_of

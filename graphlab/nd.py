@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.frontend.arrays import BaseArray
-from graphlab.frontend.devices import CPU, Context, as_device, copy_to, gpu, num_gpus, plain_backend
-from graphlab.frontend.dispatch import invoke
-from graphlab.frontend.handles import Stored
-from graphlab.frontend.mxnet_operators import MXNET
-from graphlab.frontend.namespaces import namespace_for
-from graphlab.frontend.ndarray import NDArray
+from graphlab.frontend.arrays.base_array import BaseArray
+from graphlab.frontend.base.devices import CPU, Device, as_device, copy_to, gpu, num_gpus, plain_backend
+from graphlab.frontend.dispatch.handles import Stored
+from graphlab.frontend.dispatch.invoke import invoke
+from graphlab.frontend.mxnet.namespaces import namespace_for
+from graphlab.frontend.mxnet.ndarray import NDArray
+from graphlab.frontend.mxnet.operators import MXNET
 from graphlab.ir.errors import InputError
 
 _operators = namespace_for("nd", NDArray)
@@ -36,14 +36,14 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def array(source_array: Any, ctx: Context | None = None, dtype: Any = None, name: str | None = None) -> NDArray:
+def array(source_array: Any, ctx: Device | None = None, dtype: Any = None, name: str | None = None) -> NDArray:
     """A copy of anything array-like. As in MXNet it is float32, unless ``dtype`` is given or it is an NDArray.
 
     >>> array([[1, 2]]).shape
     (1, 2)
     """
     if isinstance(source_array, Stored):
-        attrs = {"dtype": np.dtype(dtype or source_array._form.type.dtype).name}
+        attrs = {"dtype": np.dtype(dtype or source_array._meta.type.dtype).name}
         copy: NDArray = invoke(MXNET["cast"], [source_array], attrs, name, kind=NDArray)[0]
         return copy if ctx is None else copy.as_in_context(ctx)
     source = [source_array] if np.isscalar(source_array) else source_array

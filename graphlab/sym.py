@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.frontend.backward import require_dense
-from graphlab.frontend.calls import Variable as _Variable
-from graphlab.frontend.mxnet_operators import annotations_of
-from graphlab.frontend.namespaces import namespace_for
-from graphlab.frontend.sites import user_site
-from graphlab.frontend.symbol import Symbol, from_json
+from graphlab.frontend.autograd.backward import require_dense
+from graphlab.frontend.base.calls import Variable as _Variable
+from graphlab.frontend.base.sites import user_site
+from graphlab.frontend.mxnet.namespaces import namespace_for
+from graphlab.frontend.mxnet.operators import annotations_of
+from graphlab.frontend.mxnet.symbol import Symbol, from_json
 from graphlab.ir.errors import InputError
 from graphlab.ir.types import PartialType
 

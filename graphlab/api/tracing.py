@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from graphlab.formats.dynamic_axes import read_dynamic_axes
-from graphlab.frontend.devices import CPU, copy_to
-from graphlab.frontend.functions import Like, TracedFunction, argument_names, is_array, like
-from graphlab.frontend.handles import form_of
-from graphlab.frontend.likeness import first_difference
-from graphlab.frontend.mode import changed
-from graphlab.frontend.nesting import Layout, flatten
-from graphlab.frontend.sites import source_of
+from graphlab.frontend.base.devices import CPU, copy_to
+from graphlab.frontend.base.mode import changed
+from graphlab.frontend.base.sites import source_of
+from graphlab.frontend.base.structure import first_difference
+from graphlab.frontend.base.trees import TreeDef, flatten
+from graphlab.frontend.dispatch.handles import meta_of
+from graphlab.frontend.functions.traced import Like, TracedFunction, argument_names, is_array, like
 from graphlab.ir.errors import GraphlabError, InputError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.types import PartialType
@@ -51,24 +51,24 @@ def trace(
         return graph
     if not callable(fn):
         raise InputError(f"trace needs a function or a torch.nn.Module, not {type(fn).__name__}")
-    arrays, layout = flatten((examples, dict(kwargs or {})), is_array)
+    arrays, treedef = flatten((examples, dict(kwargs or {})), is_array)
     if examples and not arrays:
         kind = type(examples[0])
         hint = "; PyTorch code is traced as an instance of torch.nn.Module" * kind.__module__.startswith("torch")
         raise InputError(f"the examples must include NumPy or nd arrays, not only a {kind.__name__}{hint}")
     likes = list(map(like, arrays))
-    declared = _declared(argument_names(fn, layout), likes, dynamic_axes)
+    declared = _declared(argument_names(fn, treedef), likes, dynamic_axes)
     with changed(trace=None, recordings=(), taping=False):
-        traced = TracedFunction.of(fn, layout, likes)
+        traced = TracedFunction.of(fn, treedef, likes)
         if declared and traced.trace.read_shapes:
-            _check_resizing(fn, layout, traced, declared)
+            _check_resizing(fn, treedef, traced, declared)
     if not traced.outputs:
         raise InputError("the function must return an array, or a list, tuple or dictionary of them")
     return traced.graph(traced.outputs, [copy_to(as_array(array), CPU) for array in arrays], declared)
 
 
 def _declared(names: Sequence[str], likes: Sequence[Like], dynamic_axes: Any) -> dict[int, PartialType]:
-    types = {name: form.type for name, (_, form) in zip(names, likes, strict=True)}
+    types = {name: meta.type for name, (_, meta) in zip(names, likes, strict=True)}
     declared = {}
     for name, axes in read_dynamic_axes(dynamic_axes, {name: type.ndim for name, type in types.items()}).items():
         shape = tuple(axes.get(axis, size) for axis, size in enumerate(types[name].shape))
@@ -76,16 +76,16 @@ def _declared(names: Sequence[str], likes: Sequence[Like], dynamic_axes: Any) ->
     return declared
 
 
-def _check_resizing(fn: Any, layout: Layout, traced: TracedFunction, declared: Mapping[int, PartialType]) -> None:
+def _check_resizing(fn: Any, treedef: TreeDef, traced: TracedFunction, declared: Mapping[int, PartialType]) -> None:
     """The function looked at a shape. Trace it at other sizes, to see that it built no dynamic one into the graph."""
     likes = list(traced.likes)
     for index, type in declared.items():
-        kind, form = likes[index]
-        pairs = zip(form.type.shape, type.shape or (), strict=True)
+        kind, meta = likes[index]
+        pairs = zip(meta.type.shape, type.shape or (), strict=True)
         shape = tuple(size * 2 if isinstance(dimension, str) else size for size, dimension in pairs)
-        likes[index] = kind, form_of(shape, form.type.dtype, form.device)
+        likes[index] = kind, meta_of(shape, meta.type.dtype, meta.device)
     try:
-        ours, theirs = traced.structure(), TracedFunction.of(fn, layout, likes).structure()
+        ours, theirs = traced.structure(), TracedFunction.of(fn, treedef, likes).structure()
     except GraphlabError as error:
         raise UnsupportedError(f"the function fails when its dynamic axes have other sizes: {error}") from error
     if ours != theirs:

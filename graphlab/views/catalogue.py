@@ -13,7 +13,7 @@ from graphlab.debugger.reports.partition import Partition
 from graphlab.debugger.reports.profile import Profile
 from graphlab.debugger.reports.resources import Resources
 from graphlab.debugger.stepping.debugger import Debugger
-from graphlab.frontend.recording import Recording
+from graphlab.frontend.capture.recording import Recording
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import Graph
 from graphlab.runtime.plan import Plan

@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 from graphlab.debugger.reports.planning import all_steps, stretches_for
 from graphlab.debugger.tables import listed
-from graphlab.frontend.devices import cpu, gpu
-from graphlab.frontend.eager import EagerCall
-from graphlab.frontend.handles import form_of
+from graphlab.frontend.base.devices import cpu, gpu
+from graphlab.frontend.dispatch.eager import EagerCall
+from graphlab.frontend.dispatch.handles import meta_of
 from graphlab.ir.constant import Constant
 from graphlab.ir.display import Displayable
 from graphlab.ir.graph import NodeLike
@@ -95,7 +95,7 @@ class Resources(Displayable):
         if found.bodies or not all(value in self._types for value in found.inputs):
             return []
         device = gpu() if backend.context.device == "gpu" else cpu()
-        forms = [form_of(self._types[value].shape, self._types[value].dtype, device) for value in found.inputs]
+        forms = [meta_of(self._types[value].shape, self._types[value].dtype, device) for value in found.inputs]
         mode = found.training if training is None else training
         call = EagerCall(found.operator, forms, found.absent, found.attrs, len(found.outputs), (), mode, device)
         return [grant for kernel in call.kernels(backend) for grant in _grants(*kernel)]

@@ -1,0 +1,1 @@
+"""What arrays can do, whether they follow MXNet or NumPy."""

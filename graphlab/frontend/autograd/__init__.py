@@ -1,0 +1,1 @@
+"""Goes backward over the tape."""

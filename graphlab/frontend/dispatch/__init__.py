@@ -1,0 +1,1 @@
+"""The state of arrays and symbols, and the one function that applies an operator to them."""

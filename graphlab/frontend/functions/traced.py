@@ -1,0 +1,138 @@
+"""A Python function of arrays, traced into a graph."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphlab.frontend.base.assembly import Assembly, name_leaves
+from graphlab.frontend.base.calls import Term
+from graphlab.frontend.base.devices import CPU, current_context
+from graphlab.frontend.base.structure import structure_key
+from graphlab.frontend.base.trees import TreeDef, flatten
+from graphlab.frontend.capture.tracer import TRACED_STREAM, Trace
+from graphlab.frontend.dispatch.handles import PlainArrayError, Stored, TensorMeta, meta_of
+from graphlab.frontend.dispatch.operands import as_operand
+from graphlab.frontend.functions.clones import Clones
+from graphlab.frontend.functions.rewind import Rewind
+from graphlab.frontend.numpy.array import NumpyArray
+from graphlab.ir.errors import InputError
+from graphlab.ir.graph import Graph
+from graphlab.ir.node import Value
+from graphlab.ir.types import PartialType, TensorType
+
+Like = tuple[type[Stored], TensorMeta]
+
+
+def is_array(item: Any) -> bool:
+    return isinstance(item, Stored | np.ndarray | np.floating)
+
+
+def like(array: Any) -> Like:
+    """The class and meta of the traced array that stands for ``array``."""
+    if isinstance(array, Stored):
+        return type(array), array._meta
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"an array must hold real numbers, not {array.dtype}")
+    return NumpyArray, meta_of(array.shape, array.dtype.newbyteorder("="), CPU)
+
+
+def argument_names(function: Callable[..., Any], treedef: TreeDef) -> list[str]:
+    """A name for each array in ``treedef``, which is that of a call's ``(args, kwargs)``."""
+    positional, keywords = treedef.parts
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [item.name for item in parameters if item.kind < item.VAR_POSITIONAL]
+    rest = next((item.name for item in parameters if item.kind is item.VAR_POSITIONAL), "input")
+    names += [f"{rest}{index}" for index in range(len(positional.parts))]
+    pairs = zip(positional.parts, names, strict=False)
+    return [*(label for part, name in pairs for label in part.labels(name)), *keywords.labels("")]
+
+
+@dataclass(frozen=True)
+class TracedFunction:
+    """``outputs`` are the arrays that the function returned, arranged as ``treedef`` says and of these ``kinds``.
+
+    ``writes`` has the last value of each array that it wrote to: an argument, by position, or one from outside.
+    """
+
+    name: str
+    trace: Trace
+    likes: Sequence[Like]
+    outputs: Sequence[Term]
+    kinds: Sequence[type[Stored]]
+    treedef: TreeDef
+    writes: Sequence[tuple[int | Stored, Term]]
+
+    @staticmethod
+    def of(function: Callable[..., Any], treedef: TreeDef, likes: Sequence[Like]) -> TracedFunction:
+        """Trace a call whose ``(args, kwargs)`` are arranged as ``treedef`` says.
+
+        If a traced value meets a plain array that cannot take it, the function's clone is traced instead.
+        """
+        before = Rewind(function, treedef.filled([None] * len(likes)))
+        try:
+            return TracedFunction._of(function, treedef, likes, None)
+        except PlainArrayError as error:
+            first = error
+        before.restore()
+        clones = Clones()
+        traced = TracedFunction._of(function, treedef, likes, clones)
+        if any(array._version for array in clones.arrays):  # The user's own array would not see that write.
+            raise first
+        return traced
+
+    @staticmethod
+    def _of(
+        function: Callable[..., Any], treedef: TreeDef, likes: Sequence[Like], clones: Clones | None
+    ) -> TracedFunction:
+        trace = Trace()
+        with trace.running():
+            names = argument_names(function, treedef)
+            arguments = [trace.argument(*pair, name) for pair, name in zip(likes, names, strict=True)]
+            call: Any = function, *treedef.filled(arguments)
+            called, args, kwargs = clones.of(call) if clones else call
+            results, returned = flatten(called(*args, **kwargs), is_array)
+            arrays = [x._current() if isinstance(x, Stored) else as_operand(x, current_context()) for x in results]
+            outputs = list(map(trace.read, arrays))
+        changed = [(index, x) for index, x in enumerate(arguments) if x._version]
+        writes: list[tuple[Any, Term]] = [(target, trace.read(x)) for target, x in (*changed, *trace.written)]
+        kinds = [type(x) if isinstance(x, Stored) else NumpyArray for x in results]
+        return TracedFunction(getattr(function, "__name__", ""), trace, likes, outputs, kinds, returned, writes)
+
+    def graph(
+        self,
+        outputs: Sequence[Term],
+        examples: Sequence[Any] = (),
+        declared: Mapping[int, PartialType] | None = None,
+        with_data: bool = True,
+    ) -> Graph:
+        """The leaves are the arguments, and then as parameters the arrays that the function found outside."""
+        trace, leaves = self.trace, dict[Term, Value]()
+        for index, (term, (_, meta)) in enumerate(zip(trace.arguments, self.likes, strict=True)):
+            type: TensorType | PartialType = (declared or {}).get(index, meta.type)
+            leaves[term] = Value(getattr(term, "name", ""), type)
+        name_leaves(leaves.values(), ())
+        given = dict(zip(leaves.values(), examples, strict=False))
+        leaves |= trace.leaves(trace.found, "parameter", with_data, list(leaves.values()))
+        settings: dict[str, Any] = {"name": self.name.strip("<>"), "resizable": not trace.read_shapes}
+        if self.treedef.kind is dict and outputs is self.outputs:
+            settings["output_names"] = list(self.treedef.labels("output"))
+        return Assembly(trace.calls, leaves, TRACED_STREAM).graph(outputs, examples=given, **settings)
+
+    def structure(self) -> list[Hashable]:
+        """Keys that are equal for two traces that made the same calls."""
+        numbers = {term: number for number, term in enumerate([*self.trace.arguments, *self.trace.found])}
+
+        def identify(term: Term) -> Hashable:
+            if term in self.trace.found:
+                return numbers[term], self.trace.found[term].value._meta.type
+            return numbers[term] if term in numbers else getattr(term, "declared", None)
+
+        return structure_key(self.trace.calls, self.outputs, identify, TRACED_STREAM)

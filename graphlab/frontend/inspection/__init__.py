@@ -1,0 +1,1 @@
+"""Reads the user's Python: its code and its objects."""

@@ -1,0 +1,1 @@
+"""MXNet's face: ``nd``, ``sym``, executors and control flow."""

@@ -1,0 +1,1 @@
+"""NumPy's face: ``np.*`` on any array or symbol, and the arrays of ``gl.asarray``."""
