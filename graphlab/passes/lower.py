@@ -71,8 +71,8 @@ class Lowered:
         return list(dict.fromkeys(node for node, n in (*self.answers, *self.questions) if n >= _INTERPRETED))
 
 
-class _Unanswered(Exception):
-    pass
+class Unanswered(Exception):
+    """Leaves a composition that cannot go on without a value that only a run can give."""
 
 
 class Lowering:
@@ -128,7 +128,7 @@ class Lowering:
                 self.lower(node, self._outermost_key)
             except Irregular:
                 self.interpret(node)
-        except _Unanswered:
+        except Unanswered:
             self.builder.updates = updates
             return False
         except GraphlabError as error:
@@ -148,7 +148,7 @@ class Lowering:
         try:
             for value, tensor in zip(node.outputs, self.compose(node, arguments, keys), strict=False):
                 self.define(value, tensor)
-        except (_Unanswered, Irregular):
+        except (Unanswered, Irregular):
             raise
         except Exception as error:
             raise as_graphlab_error(error).at(node, [self.types.get(value) for value in node.inputs])  # noqa: B904
@@ -198,7 +198,7 @@ class Lowering:
             raise UnsupportedError("it has no gradient, because the shapes inside it depend on data").at(node)
         arguments = self.arguments(node)
         varying = [tensor for tensor in arguments if tensor is not None and not tensor.is_constant]
-        self._asked = _INTERPRETED
+        self._asker, self._asked = node, _INTERPRETED
         values = dict(zip(varying, map(core.constant, self._answer(varying)), strict=True))
         self.builder.unrolls = True
         try:
@@ -224,7 +224,7 @@ class Lowering:
             else:
                 self.questions[question] = tensor
         if len(found) < len(tensors):
-            raise _Unanswered
+            raise Unanswered
         return found
 
     def _outermost_key(self, ordinal: int) -> Tensor:

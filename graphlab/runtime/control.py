@@ -75,7 +75,14 @@ class LoopDriver(Driver):
         self.frames = [Frame(body, backend, memory, leaves) for body in bodies]
         results = self.frames[0].outputs
         self._slices = list(zip(slices, inputs[parts.data], strict=True))
-        self._in_place = self._slices_read_in_place(step.graph.leaves[1:][parts.data])
+        self._copied: list[tuple[Array, Array]] = []
+        self._pointed: list[tuple[Pointer, int, int]] = []
+        """The steps' pointers to the slices that they read in place, each with its first address and its stride."""
+        for leaf, (buffer, data) in zip(step.graph.leaves[1:][parts.data], self._slices, strict=True):
+            if pointers := self._pointers(leaf, buffer, data):
+                self._pointed += [(pointer, data.ctypes.data, data.strides[0]) for pointer in pointers]
+            else:
+                self._copied.append((buffer, data))
         self._rows = list(zip(outputs[parts.rows], results[parts.rows], strict=True))
         new = results[parts.finals]
         aside = dict(zip(_entangled(node, step), buffers[len(slices) :], strict=True))
@@ -86,14 +93,10 @@ class LoopDriver(Driver):
         counters = [(body.graph.leaves[0], body.graph.output_values) for body in bodies]
         self._counts = any(counter.consumers or counter in given for counter, given in counters)
 
-    def _slices_read_in_place(self, leaves: Sequence[Value]) -> Mapping[int, Sequence[Pointer]]:
+    def _pointers(self, leaf: Value, buffer: Array, data: Array) -> Sequence[Pointer] | None:
         """A copy would also move a slice into one core's cache, from where the others have to fetch it."""
-        found = {}
-        for number, (leaf, (buffer, data)) in enumerate(zip(leaves, self._slices, strict=True)):
-            is_worth = len(self.frames) == 1 and buffer.nbytes >= _WORTH_READING_IN_PLACE and len(data)
-            if is_worth and data[0].strides == buffer.strides and (pointers := self.frames[0].pointers(leaf)):
-                found[number] = pointers
-        return found
+        is_worth = len(self.frames) == 1 and buffer.nbytes >= _WORTH_READING_IN_PLACE and len(data)
+        return self.frames[0].pointers(leaf) if is_worth and data[0].strides == buffer.strides else None
 
     def indices(self) -> range:
         indices = range(self.node.attrs["length"])[: None if self._limit is None else max(int(self._limit), 0)]
@@ -105,7 +108,7 @@ class LoopDriver(Driver):
 
     def advance(self, index: int, observer: Observer | None = None, iteration: tuple[int, ...] = ()) -> bool:
         """Run one iteration, unless the condition says that the loop is over."""
-        self.enter(index, counts=self._counts or observer is not None)
+        self.enter(index, is_watched=observer is not None)
         try:
             if len(self.frames) > 1:
                 self.frames[1].run(observer, (*iteration, index))
@@ -117,12 +120,14 @@ class LoopDriver(Driver):
         self.leave(index)
         return True
 
-    def enter(self, index: int, counts: bool = True) -> None:
-        """Give the bodies their inputs for an iteration."""
-        if counts:
+    def enter(self, index: int, is_watched: bool = True) -> None:
+        """Give the bodies their inputs for an iteration. Whoever watches needs them all in the frame's own arrays."""
+        if is_watched or self._counts:
             self._counter[...] = index
-        for buffer, data in self._slices:
+        for buffer, data in self._slices if is_watched else self._copied:
             buffer[...] = data[index]
+        for pointer, start, stride in self._pointed:
+            pointer(start + index * stride)
 
     def leave(self, index: int) -> None:
         """Take the rows and the new states from the step, which has run."""
@@ -139,31 +144,12 @@ class LoopDriver(Driver):
 
     def __call__(self, observer: Observer | None = None, iteration: tuple[int, ...] = ()) -> None:
         self.begin()
-        if self._in_place and observer is None:
-            return self.end(self._run_in_place())
         trips = 0
         for index in self.indices():
             if not self.advance(index, observer, iteration):
                 break
             trips += 1
-        return self.end(trips)
-
-    def _run_in_place(self) -> int:
-        """Afterwards the steps read the copies again, which is where an observer looks for a slice."""
-        slices, indices = self._slices, self.indices()
-        moved = [(pointer, *slices[number]) for number, pointers in self._in_place.items() for pointer in pointers]
-        places = [(pointer, data.ctypes.data, data.strides[0]) for pointer, _, data in moved]
-        try:
-            self._slices = [pair for number, pair in enumerate(slices) if number not in self._in_place]
-            for index in indices:
-                for pointer, start, stride in places:
-                    pointer(start + index * stride)
-                self.advance(index)
-        finally:
-            self._slices = slices
-            for pointer, buffer, _ in moved:
-                pointer(buffer.ctypes.data)
-        return len(indices)
+        self.end(trips)
 
 
 class CondDriver(Driver):

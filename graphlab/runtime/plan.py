@@ -131,7 +131,9 @@ class Run:
 
     def __init__(self, plan: Plan, feeds: Feeds, stream: tuple[int, int]) -> None:
         self.plan, self.feeds, self.stream = plan, feeds, stream
-        self.frames: list[tuple[Stretch, Frame]] = []
+        self.stretches: list[Stretch] = []
+        self.frames: list[Frame] = []
+        """One for each of the stretches that have begun."""
         self.results: dict[Value, Array] = {}
         self.updates: dict[Value, Array] = {}
         """The new values of state leaves. Whoever owns the state commits them."""
@@ -153,15 +155,36 @@ class Run:
         types = {value: TensorType.of(array) for value, array in self.feeds.items()}
         self.close()
         self._open(plan.stretch(types), self.feeds)
-        if plan.wrt is not None and self.frames[0][0].lowered.questions:  # Find the shapes, then differentiate.
+        if plan.wrt is not None and not self.is_last_stretch:  # Find the shapes, then differentiate.
             self._run_stretches(None)
-            whole = plan.whole(self.frames[-1][0], types)
+            whole = plan.whole(self.stretches[-1], types)
             self.close()
             self._open(whole, self.feeds)
 
+    @property
+    def is_last_stretch(self) -> bool:
+        """Whether every shape is settled, so that no stretch follows those that have begun."""
+        return not self.stretches[-1].lowered.questions
+
+    @property
+    def inputs(self) -> dict[Value, Array]:
+        """The run's own copies of what it was fed."""
+        copies = dict(zip(self.stretches[0].lowered.inputs, self.frames[0].inputs, strict=False))
+        return {leaf: copies[leaf] for leaf in self.feeds}
+
+    @property
+    def interpreted(self) -> list[Node]:
+        """The loops and branches met so far that have no step, because their shapes vary with the data."""
+        return self.stretches[-1].lowered.interpreted
+
+    def shape(self, value: Value) -> Shape | None:
+        """The shape of one of the user's values, if it is settled before anything runs."""
+        type = self.stretches[0].lowered.types.get(value)
+        return type.shape if type else None
+
     def proceed(self) -> bool:
         """Once the last frame has run, borrow the next and give it its inputs, unless there is none."""
-        stretch, frame = self.frames[-1]
+        stretch, frame = self.stretches[-1], self.frames[-1]
         count = len(stretch.lowered.questions)
         if count:
             answers = [self.plan.backend.to_host(answer) for answer in frame.outputs[-count:]]
@@ -179,12 +202,12 @@ class Run:
         self.updates.update(zip(lowered.updated, outputs, strict=False))
         self.errors.update(lowered.errors)
         self.results = results
-        self.frames.append((stretch, frame))
+        self.stretches.append(stretch)
+        self.frames.append(frame)
 
     def _run_stretches(self, observer: Observer | None) -> None:
         while True:
-            stretch, frame = self.frames[-1]
-            frame.launch(range(stretch.pause), observer)
+            self.frames[-1].launch(range(self.stretches[-1].pause), observer)
             if not self.proceed():
                 return
 
@@ -197,7 +220,7 @@ class Run:
         if self.errors:
             raise next(iter(self.errors.values()))
         self._went_backward = True
-        ((stretch, frame),) = self.frames
+        (stretch,), (frame,) = self.stretches, self.frames
         with plan.backend.running(plan.threads):
             self.write_heads(heads)
             frame.launch(range(stretch.pause, len(frame.calls)), observer)
@@ -208,7 +231,7 @@ class Run:
 
     def write_heads(self, heads: Sequence[Array | None] | None) -> None:
         plan, totals = self.plan, dict[Value, Array]()
-        ((stretch, frame),) = self.frames
+        (stretch,), (frame,) = self.stretches, self.frames
         heads = [None] * len(plan.outputs) if heads is None else heads
         check_heads(heads, [self.results[value].shape for value in plan.outputs])
         for index, (value, head) in enumerate(zip(plan.outputs, heads, strict=True)):
@@ -220,9 +243,10 @@ class Run:
             plan.backend.write(buffer, totals[value])
 
     def close(self) -> None:
-        for stretch, frame in self.frames:
+        borrowed = zip(self.stretches, self.frames, strict=False)
+        self.stretches, self.frames, self._went_backward = [], [], False
+        for stretch, frame in borrowed:
             stretch.give_back(frame)
-        self.frames, self._went_backward = [], False
 
     def __enter__(self) -> Self:
         return self

@@ -57,7 +57,7 @@ class Evaluator:
         feeds, wrt = _differentiated(node, arrays)
         with self._run(node, feeds, (0,) * len(self.nesting.loops(node)), wrt) as run:
             run.forward()
-            cores = run.frames[0][0].program.graph.nodes
+            cores = run.stretches[0].program.graph.nodes
         read = {
             origin for core in cores if core.phase == "backward" for value in core.inputs for origin in value.origins
         }
@@ -85,16 +85,15 @@ class Evaluator:
 
         run = self._plans.get((node, wrt), make).start(feeds, self.stream_at(node, iteration))
         yield run
-        sizes = [stretch.program.memory.size for stretch, _ in run.frames]
+        sizes = [frame.program.memory.size for frame in run.frames]
         if sum(sizes) + sum(array.nbytes for array in feeds.values()) <= _POOLED_BYTES:
             run.close()  # Larger frames are let go, or the plans would come to hold every tensor of the model.
 
 
 def _fills_a_spare_frame(run: Run, outputs: Sequence[Array]) -> bool:
     """Whether the one output is all that a frame holds which will not be used again, so that it needs no copy."""
-    stretch, _ = run.frames[-1]
-    memory, size = stretch.program.memory, outputs[0].nbytes if len(outputs) == 1 else 0
-    is_alone = list(memory.tensors) == list(stretch.program.graph.output_values) and not memory.scratch
+    program, size = run.frames[-1].program, outputs[0].nbytes if len(outputs) == 1 else 0
+    is_alone = list(program.memory.tensors) == list(program.graph.output_values) and not program.memory.scratch
     return size > _POOLED_BYTES and is_alone and outputs[0].flags.c_contiguous
 
 

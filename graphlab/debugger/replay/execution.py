@@ -51,10 +51,8 @@ class Execution:
     ) -> None:
         self.plan, self.evaluator, self.memory, self.edits, self.earlier = plan, evaluator, memory, edits, earlier
         self.nesting = evaluator.nesting
-        run = _begin(plan, feeds, evaluator.stream)
-        stretch, frame = run.frames[0]
-        copies = dict(zip(stretch.lowered.inputs, frame.inputs, strict=False))
-        self.feeds = run.feeds = {leaf: copies[leaf] for leaf in feeds}
+        self.run = run = _begin(plan, feeds, evaluator.stream)
+        self.feeds = run.feeds = run.inputs
         """The frame's own copies, so that the caller may go on to change the arrays it gave."""
         self.player = Player(run, self.nesting, memory)
         self.failure: Failure | None = None
@@ -281,7 +279,7 @@ class Execution:
         if rank <= self._cleared or self.failure or self._is_finished:
             return
         self._attempt(partial(self.player.run_through, node, iteration, "forward"))
-        if any(self.nesting.index[broken] <= rank[0] for broken in self.player.run.errors):
+        if any(self.nesting.index[broken] <= rank[0] for broken in self.run.errors):
             self.finish()
         self._cleared = rank
 
@@ -289,7 +287,7 @@ class Execution:
         """Run to the end, and say whether that went well."""
         if not (self._is_finished or self.failure):
             outputs = self._attempt(self.player.finish)
-            if errors := self.player.run.errors:
+            if errors := self.run.errors:
                 broken = min(errors, key=self.nesting.index.__getitem__)
                 self._fail(errors[broken], broken)
             self._is_finished = outputs is not None
@@ -347,7 +345,7 @@ def _begin(plan: Plan, feeds: Feeds, stream: tuple[int, int]) -> Run:
         with suppress(GraphlabError):
             run = plan.start(feeds, stream)
             run.begin()
-            if plan.options.tolerant or not run.frames[0][0].lowered.questions:
+            if plan.options.tolerant or run.is_last_stretch:
                 return run
             run.close()
         options = replace(plan.options, tolerant=True)

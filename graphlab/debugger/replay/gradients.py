@@ -41,8 +41,7 @@ class Gradients:
         """The inputs and parameters that have gradients."""
         self.started: Player | None = None
         self._probed: RecentCache[Player] = RecentCache(1)
-        planned = execution.player.run.frames[0][0].lowered.types
-        check_heads(heads, [planned[value].shape if value in planned else None for value in execution.plan.outputs])
+        check_heads(heads, [execution.run.shape(value) for value in execution.plan.outputs])
 
     @property
     def player(self) -> Player:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeAlias
 
 from graphlab.ir.errors import GraphlabError, as_graphlab_error
 from graphlab.ir.node import Node, Value
 from graphlab.ir.types import Array
-from graphlab.ops.builder import Builder, Site
-from graphlab.ops.control import Inliner
-from graphlab.ops.registry import Composite
 from graphlab.ops.tensor import Tensor, constant
+from graphlab.passes.lower import Keys, Lowering, Options, Unanswered
 
 BodyRunner: TypeAlias = Callable[[int, tuple[int, ...], Mapping[Value, Array]], Sequence[Array]]
 """Given a body's number, its iteration if it has one, and its inputs, gives its outputs."""
@@ -27,8 +25,41 @@ class Course:
     error: GraphlabError | None = None
 
 
-class _Stopped(Exception):
-    """Leaves a composition that has nothing more to show."""
+class _Interpreter(Lowering):
+    """Interprets a node as a plan does, but has ``run_body`` run its bodies, and counts those runs."""
+
+    def __init__(self, node: Node, run_body: BodyRunner) -> None:
+        super().__init__(Options())
+        self.course, self._run_body, self._is_over = Course([0] * len(node.bodies)), run_body, False
+
+    def inline(
+        self, node: Node, number: int, keys: Keys, inputs: Sequence[Tensor | None], counter: Tensor | None
+    ) -> list[Tensor]:
+        if counter is not None and not counter.is_constant:
+            raise Unanswered
+        body, index = node.bodies[number], 0 if counter is None else int(counter.known())
+        pairs = zip(body.graph.leaves, inputs, strict=False)
+        given = {leaf: tensor.known() for leaf, tensor in pairs if tensor is not None}
+        if not self._is_over:  # A loop that never runs still tries its step, to learn its shapes.
+            self.course.runs[number] = max(self.course.runs[number], index + 1)
+        outputs = self._run_body(number, (index,) * body.repeats, given)
+        self._is_over |= body.repeats and number == 1 and not outputs[0].all()
+        return [constant(output) for output in outputs]
+
+
+def interpret(node: Node, arrays: Sequence[Array | None], run_body: BodyRunner) -> tuple[Course, list[Array] | None]:
+    """The course, and the node's outputs. There are none after an error, nor for a loop over nothing."""
+    interpreter = _Interpreter(node, run_body)
+    try:
+        with interpreter.builder, suppress(Unanswered):
+            for value, array in zip(node.inputs, arrays, strict=True):
+                if array is not None:
+                    interpreter.define(value, constant(array))
+            interpreter.interpret(node)
+            return interpreter.course, [interpreter.tensors[value].known() for value in node.outputs]
+    except Exception as error:  # The outputs are computed only when they are read.
+        interpreter.course.error = as_graphlab_error(error).at(node)
+    return interpreter.course, None
 
 
 def body_inputs(node: Node, arrays: Sequence[Array | None]) -> Mapping[Value, Array]:
@@ -37,46 +68,9 @@ def body_inputs(node: Node, arrays: Sequence[Array | None]) -> Mapping[Value, Ar
 
     def note(number: int, iteration: tuple[int, ...], given: Mapping[Value, Array]) -> Sequence[Array]:
         found.update(given)
-        raise _Stopped
+        raise Unanswered
 
     course, _ = interpret(node, arrays, note)
     if course.error:
         raise course.error
     return found
-
-
-def interpret(node: Node, arrays: Sequence[Array | None], run_body: BodyRunner) -> tuple[Course, list[Array] | None]:
-    """The course, and the node's outputs. There are none after an error, nor for a loop over nothing."""
-    course = Course([0] * len(node.bodies))
-    is_over = False
-
-    def inline(number: int, inputs: Sequence[Tensor | None], counter: Tensor | None) -> list[Tensor]:
-        nonlocal is_over
-        body = node.bodies[number]
-        if counter is not None and not counter.is_constant:
-            raise _Stopped
-        pairs = zip(body.graph.leaves, inputs, strict=False)
-        given = {leaf: tensor.known() for leaf, tensor in pairs if tensor is not None}
-        index = 0 if counter is None else int(counter.known())
-        if not is_over:  # A loop that never runs still tries its step, to learn its shapes.
-            course.runs[number] = max(course.runs[number], index + 1)
-        outputs = run_body(number, (index,) * body.repeats, given)
-        is_over = is_over or (body.repeats and number == 1 and not outputs[0].all())
-        return [constant(output) for output in outputs]
-
-    if not isinstance(node.operator, Composite):
-        return course, None
-    remaining = iter(arrays)
-    arguments = [None if value is None else next(remaining) for value in node.arguments]
-    bodies = [Inliner(body, partial(inline, number), node.absent) for number, body in enumerate(node.bodies)]
-    try:
-        with Builder() as builder:
-            builder.unrolls, builder.site = True, Site((node,), training=node.training)
-            tensors = [None if array is None else constant(array) for array in arguments]
-            results = node.operator.compose(*tensors, **node.attrs, bodies=bodies)
-            return course, [tensor.known() for tensor in ([results] if isinstance(results, Tensor) else results)]
-    except _Stopped:
-        pass
-    except Exception as error:
-        course.error = as_graphlab_error(error).at(node)
-    return course, None

@@ -139,7 +139,7 @@ class Player:
         if number == len(self._stages):
             if number == len(self.run.frames):
                 self._proceed()
-            stretch, frame = self.run.frames[number]
+            stretch, frame = self.run.stretches[number], self.run.frames[number]
             later = frozenset(stretch.lowered.remaining if stretch.lowered.questions else ())
             self._stages.append(
                 _Stage(stretch.lowered, frame, index_of(stretch.program, self._nesting), later, object())

@@ -18,7 +18,7 @@ def stretches_for(plan: Plan, inputs: Any) -> list[Stretch]:
         return [first]
     with plan.start(feeds_for(plan.graph, inputs), plan.graph.stream or (0, 0)) as run:
         run.forward()
-        return [stretch for stretch, _ in run.frames]
+        return run.stretches
 
 
 def all_steps(programs: Sequence[Program]) -> Iterator[tuple[Program, Step]]:

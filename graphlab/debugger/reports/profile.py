@@ -216,7 +216,7 @@ def profile_plan(plan: Plan, feeds: Feeds, repeats: int) -> Profile:
             timer.read()
             if len(timers) < repeats:
                 timer.spans.clear()
-        interpreted = run.frames[-1][0].lowered.interpreted
+        interpreted = run.interpreted
     last = timers[-1]
     computed = {node for step in last.calls if step.kernel for node in step.origins}
     steps = [step for step in last.calls if step.kernel or not computed.issuperset(step.origins)]
