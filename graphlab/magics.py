@@ -27,7 +27,7 @@ from graphlab.frontend.arrays.base_array import BaseArray
 from graphlab.frontend.capture.recording import record
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphlabError
-from graphlab.views.catalogue import subject_of
+from graphlab.widgets.subject import subject_of
 
 COMMANDS = ("partition", "unroll", "resources", "split", "debug", "nan", "compare", "profile")
 _MODELS = (".onnx", ".json", ".graphlab")

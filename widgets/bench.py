@@ -13,17 +13,17 @@ from graphlab.ir.node import Node, Value
 from graphlab.views import catalogue, inspector
 from graphlab.views.items import Item
 from graphlab.views.overlay import Marks
-from graphlab.views.partitions import explanation, partition_for
+from graphlab.views.partitions import explanation
 from graphlab.views.picture import Box, draw
 from graphlab.views.scene import Scene, revealing, shown_in
-from graphlab.views.subject import Subject
 from graphlab.views.view import Settings
+from graphlab.widgets.subject import LazySubject
 
 
 class Bench:
     """``item`` is the selected box, and ``focus`` the one to bring into sight each time that ``looks`` grows."""
 
-    def __init__(self, subject: Subject, settings: Settings) -> None:
+    def __init__(self, subject: LazySubject, settings: Settings) -> None:
         self.subject, self.settings = subject, settings
         self.item: Item | None = None
         self.focus: Item | None = None
@@ -168,7 +168,7 @@ class Bench:
         if self.settings.view != "partition" or not isinstance(self.settings.selected, Node):
             return ""
         try:
-            return explanation(partition_for(self.subject, self.settings), self.settings.selected)
+            return explanation(self.subject.partition(self.settings), self.settings.selected)
         except GraphlabError:
             return ""
 

@@ -20,12 +20,12 @@ from graphlab.views.inspector import Depth, inspect, inspect_group
 from graphlab.views.items import Item
 from graphlab.views.levels import level_of
 from graphlab.views.overlay import Marks
-from graphlab.views.partitions import explanation, partition_for
+from graphlab.views.partitions import explanation
 from graphlab.views.picture import draw, standalone
 from graphlab.views.scene import Scene, name_of
-from graphlab.views.subject import Subject
 from graphlab.views.view import Settings, View, templates
 from graphlab.widgets import assets
+from graphlab.widgets.subject import LazySubject
 
 _VARIANTS: Mapping[str, tuple[str, tuple[Any, ...]]] = {
     "partition": ("fused", (False, True)),
@@ -38,7 +38,7 @@ HEAT_MAPS = 200
 """Only a graph of at most this many nodes keeps its heat maps."""
 
 
-def page(subject: Subject, settings: Settings) -> str:
+def page(subject: LazySubject, settings: Settings) -> str:
     """It opens on the view of ``settings``. A large graph keeps only that view, and no statistics."""
     subject.complete()
     views = list(_views(subject, settings))
@@ -62,7 +62,7 @@ def page(subject: Subject, settings: Settings) -> str:
     )
 
 
-def _views(subject: Subject, first: Settings) -> Iterator[tuple[Settings, View]]:
+def _views(subject: LazySubject, first: Settings) -> Iterator[tuple[Settings, View]]:
     others = [] if subject.is_large else [name for name in catalogue.views_for(subject) if name != "debug"]
     for name in dict.fromkeys([first.view, *others]):
         chosen = replace(first, view=name)
@@ -74,7 +74,9 @@ def _views(subject: Subject, first: Settings) -> Iterator[tuple[Settings, View]]
                 yield settings, view
 
 
-def _sheet(subject: Subject, settings: Settings, view: View, scenes: list[Scene], names: list[str]) -> dict[str, Any]:
+def _sheet(
+    subject: LazySubject, settings: Settings, view: View, scenes: list[Scene], names: list[str]
+) -> dict[str, Any]:
     scene = catalogue.scene_of(subject, view)
     option = _VARIANTS.get(settings.view, ("view",))[0]
     thing = settings.selected or view.focus
@@ -89,7 +91,9 @@ def _sheet(subject: Subject, settings: Settings, view: View, scenes: list[Scene]
     }
 
 
-def _levels(group: Item, marks: Marks, subject: Subject, bearings: Mapping[int, float]) -> Iterator[tuple[int, Any]]:
+def _levels(
+    group: Item, marks: Marks, subject: LazySubject, bearings: Mapping[int, float]
+) -> Iterator[tuple[int, Any]]:
     """Each level within ``group``, in the form that ``assemble.js`` takes."""
     for place, shown in enumerate(group.children if group.kind == "repeat" else [group]):
         level = level_of(shown, marks, subject.types, bearings)
@@ -115,7 +119,7 @@ def _levels(group: Item, marks: Marks, subject: Subject, bearings: Mapping[int, 
                 yield from _levels(item, marks, subject, level.bearings(item))
 
 
-def _scene(subject: Subject, scene: Scene) -> dict[str, Any]:
+def _scene(subject: LazySubject, scene: Scene) -> dict[str, Any]:
     def detail(item: Item) -> int | str:
         thing = item.node or (item.value and (item.value.producer or item.value))
         if thing in subject.numbers:
@@ -131,10 +135,10 @@ def _scene(subject: Subject, scene: Scene) -> dict[str, Any]:
     }
 
 
-def _inspectors(subject: Subject, settings: Settings) -> dict[int, str]:
+def _inspectors(subject: LazySubject, settings: Settings) -> dict[int, str]:
     depth: Depth = "static" if subject.is_large else "everything" if len(subject.nodes) <= HEAT_MAPS else "statistics"
     try:
-        partition = None if subject.is_large else partition_for(subject, settings)
+        partition = None if subject.is_large else subject.partition(settings)
     except GraphlabError:
         partition = None
     return {

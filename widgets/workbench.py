@@ -20,7 +20,7 @@ from graphlab.ir.collector import collector_paused
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import Graph, NodeLike
 from graphlab.ir.node import Node, Value
-from graphlab.views.catalogue import first_view, subject_of
+from graphlab.views.catalogue import first_view
 from graphlab.views.dot import dot_source
 from graphlab.views.inspector import Depth
 from graphlab.views.items import Item
@@ -33,6 +33,7 @@ from graphlab.widgets.actions import perform
 from graphlab.widgets.bench import Bench
 from graphlab.widgets.lifetime import Transient, between_cells, kernel_request
 from graphlab.widgets.page import page
+from graphlab.widgets.subject import subject_of
 
 _EXPORTS = [("svg", "This picture, as SVG"), ("dot", "This picture, as DOT"), ("html", "A page that works offline")]
 _SIMPLIFIED = "The layout took too long, so this is a simpler one."

@@ -13,10 +13,7 @@ from graphlab.debugger.reports.partition import Partition
 from graphlab.debugger.reports.profile import Profile
 from graphlab.debugger.reports.resources import Resources
 from graphlab.debugger.stepping.debugger import Debugger
-from graphlab.frontend.capture.recording import Recording
 from graphlab.ir.errors import GraphlabError, InputError
-from graphlab.ir.graph import Graph
-from graphlab.runtime.plan import Plan
 from graphlab.views import findings
 from graphlab.views.loops import loop_view
 from graphlab.views.memory import resources_view
@@ -25,8 +22,7 @@ from graphlab.views.partitions import partition_view
 from graphlab.views.scene import Scene, name_of
 from graphlab.views.splits import split_view, splits_in
 from graphlab.views.stepping import debug_view
-from graphlab.views.subject import Subject
-from graphlab.views.view import Settings, View, render
+from graphlab.views.view import Settings, Subject, View, render
 
 VIEWS: dict[str, tuple[str, Callable[[Subject, Settings], View]]] = {
     "graph": ("Graph", overview),
@@ -41,7 +37,7 @@ VIEWS: dict[str, tuple[str, Callable[[Subject, Settings], View]]] = {
     "ranges": ("Ranges", findings.ranges_view),
 }
 """Each view's tab and function."""
-_REPORTS = {
+REPORTS = {
     Partition: "partition",
     Resources: "resources",
     Profile: "profile",
@@ -52,36 +48,8 @@ _REPORTS = {
 }
 
 
-def subject_of(thing: Any, inputs: Any = None, backend: str | None = None, training: bool | None = None) -> Subject:
-    """The subject for a graph, a report on one, or whatever has a ``graph``."""
-    graph = (
-        thing
-        if isinstance(thing, Graph)
-        else thing.original
-        if isinstance(thing, Partition)
-        else getattr(thing, "graph", None)
-    )
-    if not isinstance(graph, Graph):
-        raise InputError(f"expected a graph, a symbol, a plan or a report on one, but got {type(thing).__name__}")
-    plan = thing.plan if isinstance(thing, Resources) else thing if isinstance(thing, Plan) else None
-    if isinstance(thing, Debugger):
-        execution = thing.timeline.execution
-        inputs, backend, training = execution.feeds, thing.backend, execution.plan.options.training
-    elif inputs is None and isinstance(thing, Partition | Resources) and not graph.examples:
-        inputs = {leaf: type.shape for leaf, type in thing.input_types.items()} or None
-    return Subject(
-        graph,
-        inputs,
-        backend=backend,
-        training=training,
-        plan=plan if backend is None and training is None else None,
-        result=thing if type(thing) in _REPORTS else None,
-        error=thing.error if isinstance(thing, Recording) else None,
-    )
-
-
 def first_view(subject: Subject) -> str:
-    return _REPORTS.get(type(subject.result), "graph")
+    return REPORTS.get(type(subject.result), "graph")
 
 
 def views_for(subject: Subject) -> list[str]:

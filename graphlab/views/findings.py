@@ -12,8 +12,7 @@ from graphlab.debugger.precision.ranges import Ranges
 from graphlab.ir.errors import InputError
 from graphlab.ir.node import Node, Value
 from graphlab.views.overlay import Overlay
-from graphlab.views.subject import Subject
-from graphlab.views.view import Settings, View, render
+from graphlab.views.view import Settings, Subject, View, render
 from graphlab.views.wording import number_text, seconds_text
 
 

@@ -17,9 +17,8 @@ from graphlab.ir.node import Node, Value
 from graphlab.ir.source import Source
 from graphlab.views.items import Item
 from graphlab.views.scene import name_of
-from graphlab.views.subject import Subject
 from graphlab.views.tensors import portrait
-from graphlab.views.view import Settings, render
+from graphlab.views.view import Settings, Subject, render
 
 Depth: TypeAlias = Literal["static", "offered", "waiting", "values", "statistics", "everything"]
 """How much to work out. The first three run nothing. ``values`` lacks the time, and ``statistics`` the heat map."""

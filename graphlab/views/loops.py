@@ -14,8 +14,7 @@ from graphlab.views.charts import range_plot
 from graphlab.views.inspector import inspected_tensor
 from graphlab.views.overlay import Overlay
 from graphlab.views.scene import Unrolled
-from graphlab.views.subject import Subject
-from graphlab.views.view import Settings, View, render
+from graphlab.views.view import Settings, Subject, View, render
 
 COPIES = 3
 """How many iterations are drawn unrolled at a time. A loop with one more is drawn whole."""

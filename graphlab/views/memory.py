@@ -12,8 +12,7 @@ from graphlab.debugger.reports.resources import Resources
 from graphlab.ir.node import Node, Value
 from graphlab.views.charts import stacked_steps
 from graphlab.views.overlay import Overlay
-from graphlab.views.subject import Subject
-from graphlab.views.view import ROWS, Settings, View, render
+from graphlab.views.view import ROWS, Settings, Subject, View, render
 from graphlab.views.wording import bytes_text
 
 _TONES = {"input": "green", "tensor": "blue", "scratch": "orange"}
@@ -21,7 +20,7 @@ _TONES = {"input": "green", "tensor": "blue", "scratch": "orange"}
 
 
 def resources_view(subject: Subject, settings: Settings) -> View:
-    resources = resources_for(subject)
+    resources = subject.resources
     step = resources.peak_step if settings.step is None else min(max(settings.step, 0), len(resources.timeline) - 1)
     live = resources.live_at(step)
     passing = [holder for holder in live if holder.kind in _TONES]
@@ -55,12 +54,6 @@ def resources_view(subject: Subject, settings: Settings) -> View:
     tones: dict[Node | Value, str] = dict.fromkeys(running, "current")
     focus = None if settings.step is None else next(iter(running), None)
     return View(Overlay(tones, amounts=held, label=bytes_text, additive=True), regions, focus)
-
-
-def resources_for(subject: Subject) -> Resources:
-    if isinstance(subject.result, Resources):
-        return subject.result
-    return subject.remembered("resources", lambda: Resources(subject.plan(), subject.inputs_or_shapes))
 
 
 def _chart(resources: Resources) -> Markup:

@@ -9,8 +9,7 @@ from graphlab.ir.node import Node, Value
 from graphlab.views.cards import family_of
 from graphlab.views.inspector import parameter_count
 from graphlab.views.overlay import Overlay
-from graphlab.views.subject import Subject
-from graphlab.views.view import Settings, View, render
+from graphlab.views.view import Settings, Subject, View, render
 
 
 def overview(subject: Subject, settings: Settings) -> View:

@@ -5,21 +5,19 @@ from __future__ import annotations
 from importlib.util import find_spec
 
 from graphlab.backends import NAMES
-from graphlab.debugger.reports.partition import Cut, Partition, partition_by_support
+from graphlab.debugger.reports.partition import Cut, Partition
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Value
 from graphlab.views.overlay import Overlay
-from graphlab.views.subject import Subject
-from graphlab.views.view import Settings, View, render
+from graphlab.views.view import ACCELERATOR, Settings, Subject, View, render
 
 _TONES = {"onednn": "green", "cupy": "sky", "onnxruntime": "pink", "numpy": "grey"}
-ACCELERATOR = "accelerator"
 
 
 def partition_view(subject: Subject, settings: Settings) -> View:
     backends = [name for name in (*NAMES, "onnxruntime") if name in ("numpy", "onednn") or find_spec(name)]
     try:
-        partition = partition_for(subject, settings)
+        partition = subject.partition(settings)
     except GraphlabError as error:
         context = {"partition": None, "backends": [*backends, ACCELERATOR], "backend": settings.backend}
         return View(regions=render("partition", subject, settings, **context) | {"notice": str(error)})
@@ -62,16 +60,3 @@ def explanation(partition: Partition, node: Node) -> str:
 def _is_blamed(cut: Cut) -> bool:
     """Whether the reason is about this reader of the tensor, and not another."""
     return f"with {cut.consumer.name}:" in cut.reason
-
-
-def partition_for(subject: Subject, settings: Settings) -> Partition:
-    backend, names = settings.backend, frozenset(settings.supported.replace(",", " ").split())
-    if isinstance(subject.result, Partition) and not names and backend in ("", subject.result.backend):
-        return subject.result
-    if backend == ACCELERATOR or (names and not backend):
-        return subject.remembered(names, lambda: partition_by_support(subject.graph, subject.inputs, names))
-    if backend == "onnxruntime":
-        from graphlab.debugger.reports.onnxruntime_view import partition_by_onnxruntime
-
-        return subject.remembered(backend, lambda: partition_by_onnxruntime(subject.graph, subject.feeds))
-    return subject.partition(backend)

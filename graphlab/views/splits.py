@@ -17,8 +17,7 @@ from graphlab.ir.types import Array, TensorType
 from graphlab.passes.lower import Options, lower
 from graphlab.views.charts import heat_map
 from graphlab.views.overlay import Overlay
-from graphlab.views.subject import Subject
-from graphlab.views.view import ROWS, Settings, View, render
+from graphlab.views.view import ROWS, Settings, Subject, View, render
 
 _SPLITTING = re.compile(r"(array_|[vhd_])?split(_v2)?|slicechannel|unstack", re.IGNORECASE)
 _TONES = ("blue", "orange", "green", "pink", "sky")

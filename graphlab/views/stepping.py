@@ -5,8 +5,7 @@ from __future__ import annotations
 from graphlab.debugger.stepping.debugger import Debugger
 from graphlab.ir.node import Node, Value
 from graphlab.views.overlay import Overlay
-from graphlab.views.subject import Subject
-from graphlab.views.view import Settings, View, render
+from graphlab.views.view import Settings, Subject, View, render
 
 
 def debug_view(subject: Subject, settings: Settings) -> View:

@@ -3,26 +3,70 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import jinja2
 from markupsafe import Markup
 
-from graphlab.debugger.replay.nesting import Iteration
+from graphlab.debugger.replay.nesting import Iteration, Nesting
+from graphlab.debugger.reports.partition import Partition
+from graphlab.debugger.reports.profile import Profile
+from graphlab.debugger.reports.resources import Resources
 from graphlab.debugger.stepping.addressing import as_iteration
-from graphlab.ir.errors import InputError
+from graphlab.debugger.stepping.debugger import Debugger
+from graphlab.ir.errors import GraphlabError, InputError
+from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.phrases import counted
 from graphlab.views import wording
+from graphlab.views.cards import Types
 from graphlab.views.overlay import Overlay
-from graphlab.views.scene import Unrolled
-from graphlab.views.subject import Subject
+from graphlab.views.scene import Scene, Unrolled
 
 ROWS = 60
 """A table lists this many, and counts the rest."""
+ACCELERATOR = "accelerator"
+"""In place of a backend: a device that has only the ``supported`` operators."""
+T = TypeVar("T")
+
+
+class Subject(Protocol):
+    """What a view may ask about the graph on show. Its holder does any planning or running that an answer needs."""
+
+    graph: Graph
+    inputs: Any
+    result: object
+    nodes: list[Node]
+    types: Types
+    errors: Mapping[Node, GraphlabError]
+    fusions: Partition | None
+    is_large: bool
+    is_complete: bool
+
+    @property
+    def loops(self) -> list[Node]: ...
+    @property
+    def numbers(self) -> dict[Node | Value, int]: ...
+    @property
+    def nesting(self) -> Nesting: ...
+    @property
+    def scene(self) -> Scene: ...
+    @property
+    def debugger(self) -> Debugger: ...
+    @property
+    def profile(self) -> Profile: ...
+    @property
+    def is_random(self) -> bool: ...
+    @property
+    def faults(self) -> dict[Node, str]: ...
+    @property
+    def resources(self) -> Resources: ...
+    def partition(self, settings: Settings) -> Partition: ...
+    def iteration_of(self, thing: Node | Value, chosen: Iteration) -> Iteration: ...
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T: ...
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from graphlab.views.catalogue import VIEWS, subject_of, view_of
+from graphlab.views.catalogue import VIEWS, view_of
 from graphlab.views.charts import heat_map
 from graphlab.views.inspector import inspect
 from graphlab.views.view import Settings
+from graphlab.widgets.subject import subject_of
 from tests.showpieces import convolution, gates, growing, hostile, scratchy, tower
 
 

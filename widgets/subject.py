@@ -1,4 +1,4 @@
-"""What is being shown: a graph, its inputs, and all that has been worked out about them, each thing once."""
+"""Works out what the views ask about a graph and its inputs: each thing once, and only when it is asked for."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ from typing import Any, TypeVar, cast
 from graphlab.backends import get_backend
 from graphlab.debugger.replay.execution import Execution
 from graphlab.debugger.replay.nesting import Iteration, Nesting
-from graphlab.debugger.reports.partition import Partition, partition_by_plan
+from graphlab.debugger.reports.partition import Partition, partition_by_plan, partition_by_support
 from graphlab.debugger.reports.profile import Profile, profile_plan
+from graphlab.debugger.reports.resources import Resources
 from graphlab.debugger.stepping.debugger import Debugger
+from graphlab.frontend.capture.recording import Recording
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Operator, Value
@@ -25,7 +27,9 @@ from graphlab.runtime.inputs import feeds_for, has_shapes, is_shape, types_for
 from graphlab.runtime.plan import Plan
 from graphlab.runtime.stretch import RecentCache
 from graphlab.views.cards import Types
+from graphlab.views.catalogue import REPORTS
 from graphlab.views.scene import Scene
+from graphlab.views.view import ACCELERATOR, Settings
 from graphlab.views.wording import bytes_text, shape_text
 
 T = TypeVar("T")
@@ -34,7 +38,7 @@ QUICK = 3000
 MOST_RANDOM_BYTES = 1 << 26
 
 
-class Subject:
+class LazySubject:
     """``result`` is a report on ``graph``, or a debugger of it, and ``error`` what cut its recording short.
 
     Nothing here runs the graph until its values or times are asked for.
@@ -77,7 +81,7 @@ class Subject:
             return self._infer()
         with suppress(GraphlabError):
             self._guess_shapes()
-            self.fusions = None if self.errors else self.partition()
+            self.fusions = None if self.errors else self._planned_partition()
 
     def _infer(self) -> None:
         if not self._given:
@@ -213,9 +217,27 @@ class Subject:
             return own
         return self.remembered(("plan", backend), lambda: Plan(self.graph, get_backend(backend), own.options))
 
-    def partition(self, backend: str = "") -> Partition:
+    def partition(self, settings: Settings) -> Partition:
+        backend, names = settings.backend, frozenset(settings.supported.replace(",", " ").split())
+        if isinstance(self.result, Partition) and not names and backend in ("", self.result.backend):
+            return self.result
+        if backend == ACCELERATOR or (names and not backend):
+            return self.remembered(names, lambda: partition_by_support(self.graph, self.inputs, names))
+        if backend == "onnxruntime":
+            from graphlab.debugger.reports.onnxruntime_view import partition_by_onnxruntime
+
+            return self.remembered(backend, lambda: partition_by_onnxruntime(self.graph, self.feeds))
+        return self._planned_partition(backend)
+
+    def _planned_partition(self, backend: str = "") -> Partition:
         plan = self.plan(backend)
         return self.remembered(("partition", plan), lambda: partition_by_plan(plan, self.inputs_or_shapes))
+
+    @property
+    def resources(self) -> Resources:
+        if isinstance(self.result, Resources):
+            return self.result
+        return self.remembered("resources", lambda: Resources(self.plan(), self.inputs_or_shapes))
 
     @cached_property
     def scene(self) -> Scene:
@@ -235,3 +257,31 @@ class Subject:
     @cached_property
     def profile(self) -> Profile:
         return self.result if isinstance(self.result, Profile) else profile_plan(self.plan(), self.feeds, repeats=3)
+
+
+def subject_of(thing: Any, inputs: Any = None, backend: str | None = None, training: bool | None = None) -> LazySubject:
+    """The subject for a graph, a report on one, or whatever has a ``graph``."""
+    graph = (
+        thing
+        if isinstance(thing, Graph)
+        else thing.original
+        if isinstance(thing, Partition)
+        else getattr(thing, "graph", None)
+    )
+    if not isinstance(graph, Graph):
+        raise InputError(f"expected a graph, a symbol, a plan or a report on one, but got {type(thing).__name__}")
+    plan = thing.plan if isinstance(thing, Resources) else thing if isinstance(thing, Plan) else None
+    if isinstance(thing, Debugger):
+        execution = thing.timeline.execution
+        inputs, backend, training = execution.feeds, thing.backend, execution.plan.options.training
+    elif inputs is None and isinstance(thing, Partition | Resources) and not graph.examples:
+        inputs = {leaf: type.shape for leaf, type in thing.input_types.items()} or None
+    return LazySubject(
+        graph,
+        inputs,
+        backend=backend,
+        training=training,
+        plan=plan if backend is None and training is None else None,
+        result=thing if type(thing) in REPORTS else None,
+        error=thing.error if isinstance(thing, Recording) else None,
+    )
