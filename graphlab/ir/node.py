@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 Phase: TypeAlias = Literal["forward", "backward"]
 ValueKind: TypeAlias = Literal["input", "label", "parameter", "constant", "result"]
 """A label is an input that only gradients read, so the caller may leave it out."""
+Attrs: TypeAlias = Mapping[str, Any]
+Side: TypeAlias = Literal["input", "output"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,6 +29,17 @@ class Operator:
     aliases: tuple[str, ...] = ()
     takes_ordinal: bool = False
     """Whether a call has a position in the random stream, as random and control-flow operators do."""
+    measured_inputs: tuple[int, ...] = ()
+    """The positions of the inputs from which it takes only a shape or an element type."""
+    gives_float_indices: bool = False
+    rounds_to_levels: bool = False
+    """Its result is its first input, rounded to the nearest level of a grid that the others describe."""
+    differentiates: bool = False
+    """Its body repeats a forward pass, and its outputs are that body's gradients."""
+    converts: Callable[[Attrs], Collection[Side]] = lambda attrs: ()
+    """The sides of its body on which values differ from the node's own, as real numbers do from int8 levels."""
+    row_order: Callable[[Attrs, Side, int], tuple[int, bool]] = lambda attrs, side, number: (0, False)
+    """For a loop's sliced input or stacked output: the axis of the iterations, and whether they run backward."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +141,7 @@ class Node:
 
     operator: Operator
     inputs: tuple[Value, ...]
-    attrs: Mapping[str, Any] = field(default_factory=dict)
+    attrs: Attrs = field(default_factory=dict)
     name: str = ""
     outputs: tuple[Value, ...] = ()
     absent: tuple[int, ...] = ()

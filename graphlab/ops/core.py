@@ -1,6 +1,6 @@
 """Every core operator under one name, for compositions: ``from graphlab.ops import core``."""
 
-from graphlab.ops import control_gradients, guard, linear, subgraph
+from graphlab.ops import backward, control_gradients, guard, linear, subgraph
 from graphlab.ops.activations import (
     clip,
     elu,

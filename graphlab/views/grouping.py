@@ -22,7 +22,6 @@ LONGEST_PERIOD = 32
 BUS = 4
 """A result with more readers than this, such as an attention mask, does not hold them together in one block."""
 
-_MEASURING = ("Shape", "Size", "shape_array", "size_array")
 _NUMBER = re.compile(r"\[\d+\]|[._ ]?\d+")
 
 
@@ -156,7 +155,9 @@ def _without_shape_arithmetic(items: list[Item]) -> list[Item]:
 
 def _only_measures(item: Item) -> bool:
     """Whether a node takes no more than a shape or an element type from the tensors that it reads."""
-    return item.title in _MEASURING or bool(item.title == "CastLike" and item.node and item.node.inputs[0].constant)
+    if not (item.node and (measured := item.node.operator.measured_inputs)):
+        return False
+    return all(number in measured or value.constant for number, value in enumerate(item.node.inputs))
 
 
 def _without_strays(items: list[Item]) -> list[Item]:

@@ -78,7 +78,8 @@ class Scene:
             elif node.bodies:
                 item.children = self._rolled(node, read, sources, iteration)
             else:
-                _reading(item, read[:1] if node.op == "CastLike" else read)  # The other lends only its element type.
+                data = [source for number, source in enumerate(read) if number not in node.operator.measured_inputs]
+                _reading(item, data or read)
                 for value in node.outputs:
                     sources[value] = self._wire(item, value)
             items.append(item)

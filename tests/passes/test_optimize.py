@@ -113,3 +113,16 @@ def test_a_lookup_that_a_loop_never_reaches_is_not_made():
         return core.loop(step, [], [], length=2, condition=lambda *_: index < 3).stacked[0]
 
     assert evaluate(function, np.ones(3), np.array(7), backend=Optimizing())[0].tolist() == [0, 0]
+
+
+def test_optimizing_leaves_the_nodes_that_it_was_given_as_they_were():
+    def step(counter, slices, states):
+        return [], [core.tanh(core.identity(states[0]) + slices[0])]
+
+    def function(xs, h):
+        return core.exp(core.identity(core.loop(step, [xs], [h]).states[0]))
+
+    graph = build_graph(function, TensorType((3, 2), np.float32), TensorType((2,), np.float32))
+    before = {node: (node.inputs, node.bodies) for node in graph.walk()}
+    assert "identity" not in [node.op for node in optimize(graph).walk()]
+    assert {node: (node.inputs, node.bodies) for node in before} == before

@@ -20,15 +20,16 @@ def layers_imported_by(path):
 
 
 def test_widgets_import_only_views_and_the_layers_below():
-    (contract,) = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    contract = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"][0]
     allowed = {"widgets", *contract["layers"][contract["layers"].index("views") :]}
     used = set().union(*map(layers_imported_by, (ROOT / "widgets").glob("*.py")))
     assert "views" in used and used <= allowed
 
 
-def test_only_showing_and_the_display_hook_import_widgets():
+def test_only_the_top_layers_import_widgets():
     users = [path for path in (ROOT / "graphlab").rglob("*.py") if "widgets" in layers_imported_by(path)]
     assert {path.relative_to(ROOT).as_posix() for path in users} == {
+        "graphlab/__init__.py",
         "graphlab/api/showing.py",
-        "graphlab/ir/display.py",
+        "graphlab/magics.py",
     }

@@ -24,8 +24,6 @@ TOLERANCE = 1e-3
 _HALF_TOLERANCE = 2e-2
 _INT8_TOLERANCE, _INT8_OUTPUT_TOLERANCE = 1e-2, 0.1
 """For one int8 model on two engines, which may round a value that is halfway between two levels either way."""
-_FLOAT_INDICES = ("argmax", "argmax_channel", "argmin", "argsort", "topk")
-"""MXNet gives indices as floats."""
 
 
 def attribute(reference: Reference, side: Side, tolerance: float | None) -> Comparison:
@@ -94,7 +92,7 @@ class _Walk:
 
     def _is_exact(self, value: Value, array: Array) -> bool:
         if array.dtype.kind == "f":
-            return value.producer is not None and value.producer.op in _FLOAT_INDICES and not (array % 1).any()
+            return value.producer is not None and value.producer.operator.gives_float_indices and not (array % 1).any()
         are_levels = array.itemsize == 1 or (array.itemsize < 8 and self.reference.rounds_to_8_bits)
         return array.dtype.kind in "iu" and not are_levels
 
@@ -166,7 +164,7 @@ class _Walk:
 
     def _own_error(self, node: Node, address: Address, expected: Array, found: Array) -> float:
         error = self._error(address[0], expected, found)
-        if self.tolerance < error < np.inf and node.op == "QuantizeLinear":
+        if self.tolerance < error < np.inf and node.operator.rounds_to_levels:
             return self._error(address[0], self._with_their_ties(node, address[1], found), found)
         if self.tolerance < error < np.inf and expected.dtype.kind == "f":
             noise = self._noise[address] = self._cancellation(node, address, expected)

@@ -7,7 +7,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from graphlab.dialects.mxnet.backward import BACKWARD
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Port, Value
 from graphlab.ir.types import Array
@@ -33,17 +32,11 @@ def iteration_title(iteration: Iteration) -> str:
 
 
 def is_recorded_backward(node: Node) -> bool:
-    """Such a node's body repeats the forward pass, and its outputs are that body's gradients."""
-    return node.op == BACKWARD.name and bool(node.bodies)
-
-
-def is_quantized_holder(node: Node) -> bool:
-    """Such a node of MXNet's turns levels into real numbers for its body, and rounds the body's weights."""
-    return bool(node.bodies and node.attrs.get("quantized"))
+    return node.operator.differentiates and bool(node.bodies)
 
 
 def rounds_its_bodys_result(node: Node) -> bool:
-    return is_quantized_holder(node) and not node.attrs.get("enable_float_output")
+    return "output" in node.operator.converts(node.attrs)
 
 
 def gives_its_bodies_results(node: Node) -> bool:
@@ -77,7 +70,8 @@ class Nesting:
             self.index[node], self.owner[node] = index, graph
             for number, body in enumerate(node.bodies):
                 self.ports.update(zip(body.graph.leaves, body.ports, strict=False))
-                self.converted.update(dict.fromkeys(body.graph.leaves if is_quantized_holder(node) else (), node))
+                if "input" in node.operator.converts(node.attrs):
+                    self.converted.update(dict.fromkeys(body.graph.leaves, node))
                 self._add(body.graph, (*levels, Enclosure(node, number)))
 
     def levels(self, thing: Node | Value) -> tuple[Enclosure, ...]:
@@ -125,14 +119,13 @@ class Nesting:
     def rows(self, value: Value, whole: Array) -> Array:
         """What a slice is taken from, or a loop's stacked output, as a view with a row for each iteration."""
         loop = value.producer or self.levels(value)[-1].holder
-        roles = [port.role for port in loop.bodies[0].ports]
-        if value.producer:
-            side, number = "output", value.index - roles.count("state")
-        else:
-            side, number = "input", (self.ports[value].source or 0) - roles.count("state")
-        axes, directions = (loop.attrs.get(f"scan_{side}_{name}") for name in ("axes", "directions"))  # ONNX's Scan.
-        rows = np.moveaxis(whole, axes[number], 0) if axes else whole
-        return rows[::-1] if directions and directions[number] else rows
+        states = sum(port.role == "state" for port in loop.bodies[0].ports)
+        position = value.index if value.producer else self.ports[value].source or 0
+        axis, is_backward = loop.operator.row_order(
+            loop.attrs, "output" if value.producer else "input", position - states
+        )
+        rows = np.moveaxis(whole, axis, 0) if axis else whole
+        return rows[::-1] if is_backward else rows
 
     def uncaptured(self, value: Value, iteration: Iteration) -> Address:
         """The value itself or, if a body captured it, what it is outside."""

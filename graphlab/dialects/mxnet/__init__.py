@@ -3,7 +3,6 @@
 from graphlab.dialects.mxnet import (  # noqa: F401
     activations,
     arithmetic,
-    backward,
     control,
     convolution,
     creation,

@@ -8,8 +8,9 @@ from __future__ import annotations
 from typing import Any
 
 from graphlab.dialects.mxnet.quantized import as_real, as_sums, calibrated, rounded_weight
-from graphlab.dialects.mxnet.registry import Attrs, Settings, Types, mxnet_op
+from graphlab.dialects.mxnet.registry import Settings, Types, mxnet_op
 from graphlab.ir.errors import InputError
+from graphlab.ir.node import Attrs, Side
 from graphlab.ir.types import TensorType
 from graphlab.ops.control import Inliner
 from graphlab.ops.core import Tensor
@@ -17,6 +18,12 @@ from graphlab.ops.core import Tensor
 
 def _output_names(a: Settings) -> list[str]:
     return ["output", "output_min", "output_max"] if a.quantized and not a.enable_float_output else ["output"]
+
+
+def _converted(attrs: Attrs) -> list[Side]:
+    if not attrs.get("quantized"):
+        return []
+    return ["input"] if attrs.get("enable_float_output") else ["input", "output"]
 
 
 def _range_types(types: Types, attrs: Attrs) -> dict[int, TensorType]:
@@ -27,7 +34,9 @@ def _range_types(types: Types, attrs: Attrs) -> dict[int, TensorType]:
 
 
 def _fused(name: str, what: str, has_weight: bool, **fields: Any) -> None:
-    @mxnet_op(name, doc=f"{what}, as MXNet fused it.", outputs=_output_names, holds_body=True, **fields)
+    @mxnet_op(
+        name, doc=f"{what}, as MXNet fused it.", outputs=_output_names, holds_body=True, converts=_converted, **fields
+    )
     def apply(
         *data: Tensor,
         quantized: bool = False,

@@ -63,7 +63,9 @@ def cumsum(a: Tensor, *, axis: int | None = None, dtype: DTypeName | None = None
 
 
 def _position(name: str, find: Callable[..., Tensor], what: str) -> None:
-    @mxnet_op(name, doc=f"Where the first {what} lies along ``axis``, or in the flattened array, in the input's type.")
+    doc = f"Where the first {what} lies along ``axis``, or in the flattened array, in the input's type."
+
+    @mxnet_op(name, doc=doc, gives_float_indices=True)
     def apply(data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
         found = find(*_along(data, axis), keepdims).astype(data.dtype)
         return at_least_vector(found.reshape([1] * data.ndim) if axis is None and keepdims else found)
@@ -73,7 +75,7 @@ _position("argmax", core.argmax, "maximum")
 _position("argmin", core.argmin, "minimum")
 
 
-@mxnet_op("argmax_channel")
+@mxnet_op("argmax_channel", gives_float_indices=True)
 def argmax_channel(data: Tensor) -> Tensor:
     """Where the first maximum lies along axis 1."""
     return core.argmax(data, 1).astype(data.dtype)
@@ -86,13 +88,17 @@ def sort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True) -> Tens
     return core.take_along_axis(data, core.argsort(data, axis, not is_ascend), axis)
 
 
-@mxnet_op("argsort")
+@mxnet_op("argsort", gives_float_indices=True)
 def argsort(data: Tensor, *, axis: int | None = -1, is_ascend: bool = True, dtype: DTypeName = FLOAT32) -> Tensor:
     """The indices that put the elements in order along ``axis``."""
     return core.argsort(*_along(data, axis), not is_ascend).astype(dtype)
 
 
-@mxnet_op("topk", outputs=lambda a: {"both": numbered(2), "value": numbered(1)}.get(a.ret_typ, ["output"]))
+@mxnet_op(
+    "topk",
+    gives_float_indices=True,
+    outputs=lambda a: {"both": numbered(2), "value": numbered(1)}.get(a.ret_typ, ["output"]),
+)
 def topk(
     data: Tensor,
     *,

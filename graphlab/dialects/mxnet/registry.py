@@ -13,12 +13,12 @@ from typing import Any, TypeAlias, TypeVar, get_type_hints
 from graphlab.dialects.mxnet.attributes import Reader, reader_for
 from graphlab.ir import limits
 from graphlab.ir.errors import InputError, OperatorError
+from graphlab.ir.node import Attrs
 from graphlab.ir.types import TensorType
 from graphlab.ops.registry import Composite, register
 from graphlab.ops.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Attrs: TypeAlias = Mapping[str, Any]
 Settings: TypeAlias = Any
 """A node's attributes as a namespace, with defaults for those it was not given."""
 Types: TypeAlias = Sequence[TensorType | None]

@@ -9,8 +9,9 @@ from typing import Literal
 import numpy as np
 
 from graphlab.dialects.mxnet.attributes import Bounds, Ints
-from graphlab.dialects.mxnet.registry import Attrs, Settings, Types, mxnet_op, numbered
+from graphlab.dialects.mxnet.registry import Settings, Types, mxnet_op, numbered
 from graphlab.ir.errors import OperatorError, ShapeError
+from graphlab.ir.node import Attrs
 from graphlab.ir.types import Shape, TensorType
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
@@ -281,13 +282,13 @@ def split_v2(
     return [part.squeeze(axis) for part in parts] if squeeze_axis else parts
 
 
-@mxnet_op("shape_array")
+@mxnet_op("shape_array", measured_inputs=(0,))
 def shape_array(data: Tensor) -> Tensor:
     """The shape, as an int64 vector."""
     return core.constant(data.shape, np.int64)
 
 
-@mxnet_op("size_array")
+@mxnet_op("size_array", measured_inputs=(0,))
 def size_array(data: Tensor) -> Tensor:
     """The number of elements, as an int64 vector of length 1."""
     return core.constant([data.size], np.int64)

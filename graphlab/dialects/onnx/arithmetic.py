@@ -179,7 +179,7 @@ def cast(x: Tensor, *, to: int, **rounding: Any) -> Tensor:
     return convert(x, element_type(to), **rounding)
 
 
-@onnx_op("CastLike")
+@onnx_op("CastLike", measured_inputs=(1,))
 def cast_like(x: Tensor, target: Tensor, **rounding: Any) -> Tensor:
     return convert(x, target.dtype, **rounding)
 

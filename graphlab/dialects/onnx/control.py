@@ -13,6 +13,7 @@ from graphlab.dialects.onnx.definition import NEWEST, integer, integers, onnx_op
 from graphlab.ir import limits
 from graphlab.ir.errors import ShapeError
 from graphlab.ir.graph import Graph
+from graphlab.ir.node import Attrs, Side
 from graphlab.ops import core
 from graphlab.ops.builder import Irregular
 from graphlab.ops.control import Inliner, as_predicate
@@ -138,6 +139,11 @@ def _batched_scan(
     return [core.stack(parts) for parts in zip(*samples, strict=True)]
 
 
-@onnx_op("Scan", takes_ordinal=True)
+def _row_order(attrs: Attrs, side: Side, number: int) -> tuple[int, bool]:
+    axes, directions = attrs.get(f"scan_{side}_axes"), attrs.get(f"scan_{side}_directions")
+    return axes[number] if axes else 0, bool(directions and directions[number])
+
+
+@onnx_op("Scan", takes_ordinal=True, row_order=_row_order)
 def scan(*inputs: Tensor, bodies: Sequence[Inliner], opset: int = NEWEST, **attrs: Any) -> Tensors:
     return _scan(bodies[0], inputs, **attrs) if opset > 8 else _batched_scan(bodies[0], *inputs, **attrs)

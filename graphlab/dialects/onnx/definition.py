@@ -43,8 +43,8 @@ def file_attributes(attrs: Mapping[str, Any]) -> dict[str, Any]:
     return {"opset" if name == "own_opset" else name: item for name, item in attrs.items() if name != "opset"}
 
 
-def onnx_op(*names: str, domain: str = "", takes_ordinal: bool = False) -> Callable[[Function], Function]:
-    """Register a composition. It is told the node's ``opset`` if it has a parameter of that name."""
+def onnx_op(*names: str, domain: str = "", **fields: Any) -> Callable[[Function], Function]:
+    """Register a composition, with ``Composite``'s fields. It is told the node's ``opset`` if it has that parameter."""
 
     def define(function: Function) -> Function:
         def any_opset(*inputs: Tensor | None, opset: int = NEWEST, **attrs: Any) -> Any:
@@ -52,7 +52,7 @@ def onnx_op(*names: str, domain: str = "", takes_ordinal: bool = False) -> Calla
 
         compose = function if "opset" in inspect.signature(function).parameters else any_opset
         for name in names:
-            register(Composite(name=name, dialect=dialect_of(domain), compose=compose, takes_ordinal=takes_ordinal))
+            register(Composite(name=name, dialect=dialect_of(domain), compose=compose, **fields))
         return function
 
     return define

@@ -25,7 +25,7 @@ from graphlab.dialects.onnx.windows import average_pool, global_average_pool, ma
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
-onnx_op("QuantizeLinear", domain=MICROSOFT)(quantize)
+onnx_op("QuantizeLinear", domain=MICROSOFT, rounds_to_levels=True)(quantize)
 onnx_op("DequantizeLinear", domain=MICROSOFT)(dequantize)
 onnx_op("MatMulIntegerToFloat", domain=MICROSOFT)(scaled_integer_product)
 

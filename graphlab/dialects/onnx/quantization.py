@@ -28,7 +28,7 @@ def spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tens
     return parameter.along(axis, x.ndim)
 
 
-@onnx_op("QuantizeLinear")
+@onnx_op("QuantizeLinear", rounds_to_levels=True)
 def quantize(
     x: Tensor,
     scale: Tensor,

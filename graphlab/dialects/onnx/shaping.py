@@ -14,8 +14,8 @@ from graphlab.ir.types import Array
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
-onnx_op("Size")(lambda x: core.constant(x.size, np.int64))
-onnx_op("Shape")(lambda x, start=0, end=None: core.constant(x.shape[start:end], np.int64))
+onnx_op("Size", measured_inputs=(0,))(lambda x: core.constant(x.size, np.int64))
+onnx_op("Shape", measured_inputs=(0,))(lambda x, start=0, end=None: core.constant(x.shape[start:end], np.int64))
 onnx_op("Transpose")(lambda x, perm=None: x.transpose(perm))
 onnx_op("Squeeze")(lambda x, axes=None: x.squeeze(integers(axes) or None))
 onnx_op("Unsqueeze")(lambda x, axes: x.unsqueeze(integers(axes)))

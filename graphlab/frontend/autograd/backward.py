@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from graphlab.dialects.mxnet.backward import BACKWARD
 from graphlab.dialects.numpy.definition import FUNCTIONS
 from graphlab.frontend.autograd.call_by_call import step_back
 from graphlab.frontend.base.assembly import Assembly, name_leaves
@@ -25,6 +24,7 @@ from graphlab.frontend.dispatch.tape import Marked, Saved, Taped, saved_array
 from graphlab.ir.errors import InputError, ShapeError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Port, Value
+from graphlab.ops.backward import BACKWARD
 from graphlab.runtime.plan import Run
 from graphlab.runtime.stretch import RecentCache
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from graphlab.dialects.mxnet.backward import BACKWARD
 from graphlab.frontend.base.calls import ALIAS, Call, Position, Result, Term, Variable
 from graphlab.frontend.base.sites import assigned_names, source_of
 from graphlab.ir.copying import Copier
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Operator, Value
+from graphlab.ops.backward import BACKWARD
 from graphlab.ops.stream import ordinal_in
 
 

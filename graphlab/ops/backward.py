@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlab.ops import core
 from graphlab.ops.autodiff import vjp
 from graphlab.ops.control import Inliner
-from graphlab.ops.core import Tensor
 from graphlab.ops.registry import Composite, register
+from graphlab.ops.shaping import zeros_like
+from graphlab.ops.tensor import Tensor
 
 
 def _backward(*inputs: Tensor, bodies: Sequence[Inliner], wrt: Sequence[int], seeded: Sequence[int]) -> list[Tensor]:
@@ -21,7 +21,8 @@ def _backward(*inputs: Tensor, bodies: Sequence[Inliner], wrt: Sequence[int], se
         return [outputs[position] for position in seeded]
 
     gradients = vjp(forward, [given[position] for position in wrt])[1](heads)
-    return [core.zeros_like(given[i]) if found is None else found for i, found in zip(wrt, gradients, strict=True)]
+    return [zeros_like(given[i]) if found is None else found for i, found in zip(wrt, gradients, strict=True)]
 
 
-BACKWARD = register(Composite(name="_backward", dialect="mxnet", compose=_backward))
+BACKWARD = register(Composite(name="_backward", dialect="mxnet", compose=_backward, differentiates=True))
+"""Saved graphs look for it under this dialect and name."""
