@@ -36,7 +36,7 @@ if TYPE_CHECKING:  # For editors. At run time, each name is imported when it is 
 __version__ = "0.1.0"
 sys.meta_path.append(Beside)
 supplied.HOMES.update(
-    declared_types="graphlab.passes.infer",
+    declared_types="graphlab.passes.free_sizes",
     example_inputs="graphlab.passes.examples",
     extract="graphlab.passes.extract",
     replace="graphlab.frontend.functions.replace",

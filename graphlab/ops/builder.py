@@ -18,6 +18,9 @@ from graphlab.ops.folding import fold
 from graphlab.ops.registry import Primitive
 from graphlab.ops.tensor import Tensor, active_builder
 
+_MOST_FOLDED_FOR_TYPES = 1 << 22
+"""Folding may compute a constant, and at the sizes that types are probed at, a causal mask would fill the memory."""
+
 
 class Irregular(Exception):
     """A body whose shapes depend on the iteration or its data, so that no one plan can serve it."""
@@ -109,7 +112,8 @@ class Builder:
             if type.shape and (min(type.shape) < 0 or type.ndim > limits.RANK):
                 raise ShapeError(f"its result would have the impossible shape {type.shape}")
         constants = tuple(tensor.value.constant for tensor in inputs if tensor.value.constant)
-        if len(constants) == len(inputs) and operator.dialect == "core" and not (bodies or operator.has_effect):
+        folds = len(constants) == len(inputs) and operator.dialect == "core" and not (bodies or operator.has_effect)
+        if folds and not (self.only_types and any(type.size > _MOST_FOLDED_FOR_TYPES for type in types)):
             return [Tensor.holding(constant) for constant in fold(operator, constants, attrs, types)]
         site = self.site
         node = Node(

@@ -44,6 +44,10 @@ class Composite(Operator):
     """``(types, attrs)`` to the types that inputs must have, by position. Unknown entries of ``types`` are ``None``."""
     types_from_output: Callable[..., Mapping[int, TensorType]] | None = None
     """``(output, types, attrs)`` to the same, for an operator that may stand between a parameter and its reader."""
+    only_reshapes: bool = False
+    """Whether its output has just the elements of its one input, so that the count of either gives the other's."""
+    type_in_body: Callable[..., TensorType] | None = None
+    """``(type, port, attrs)`` to the type in which its bodies see an input, or a row of one, if it converts them."""
 
 
 AnyOperator = TypeVar("AnyOperator", bound=Operator)

@@ -15,7 +15,7 @@ from graphlab.ir.collector import collector_paused
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Node, Value
-from graphlab.ir.types import Dimension, PartialType, Shape, TensorType
+from graphlab.ir.types import PartialType, Shape, TensorType
 from graphlab.ops.registry import Composite
 from graphlab.passes.lower import Lowering, Options
 
@@ -31,8 +31,10 @@ class Inference:
 
 
 @collector_paused()
-def infer(graph: Graph, given: Mapping[Value, TensorType], training: bool | None = None) -> Inference:
-    """Every type that follows from the ``given`` types of leaves, and from those the graph declares."""
+def infer(
+    graph: Graph, given: Mapping[Value, TensorType], training: bool | None = None, nodes: Sequence[Node] | None = None
+) -> Inference:
+    """The types that follow from the ``given`` and the declared types of leaves, for ``nodes`` or else for all."""
     lowering = _Inferring(Options(training=training, tolerant=True))
     lowering.builder.only_types = True
     with lowering.builder:
@@ -41,7 +43,7 @@ def infer(graph: Graph, given: Mapping[Value, TensorType], training: bool | None
             if leaf in given or (declared and not leaf.constant):
                 lowering.give({leaf: given.get(leaf) or declared or leaf.type})
             lowering.tensor(leaf)
-        waiting = lowering.exhaust(graph.nodes)
+        waiting = lowering.exhaust(graph.nodes if nodes is None else nodes)
         shaped = {leaf: leaf.declared for leaf in graph.leaves if leaf.declared and leaf not in lowering.types}
         if assumed := {leaf: type for leaf in shaped if (type := PartialType(shaped[leaf].shape, _FLOAT).complete)}:
             lowering.give(assumed)
@@ -89,10 +91,11 @@ class _Inferring(Lowering):
                 pending += [value.producer, *self._required_for_output(value.producer, type)]
 
     def _required_for_output(self, node: Node, output: TensorType) -> list[tuple[Value, TensorType]]:
-        if isinstance(node.operator, Composite) and node.operator.types_from_output:
-            found = node.operator.types_from_output(output, [self.types.get(item) for item in node.inputs], node.attrs)
+        operator = node.operator
+        if isinstance(operator, Composite) and operator.types_from_output:
+            found = operator.types_from_output(output, [self.types.get(item) for item in node.inputs], node.attrs)
             return [(node.inputs[position], type) for position, type in found.items() if position < len(node.inputs)]
-        if node.op.lower() == "reshape" and len(node.inputs) == 1 and _fit(node.inputs[0], output.size):
+        if isinstance(operator, Composite) and operator.only_reshapes and _fit(node.inputs[0], output.size):
             return [(node.inputs[0], output)]
         return []
 
@@ -132,12 +135,10 @@ def _required_by_body(node: Node, body: Body, types: Sequence[TensorType | None]
         type = TensorType((), np.int64) if port.source is None else types[port.source]
         if type and port.role == "slice" and type.shape:
             lengths.append(type.shape[0])
-            is_padded = node.operator.dialect == "mxnet" and not node.attrs.get("scalar_slices")
-            type = TensorType(type.shape[1:] or (1,) * is_padded, type.dtype)
-        elif type and node.attrs.get("quantized"):  # The body of a quantized node sees the numbers, not their levels.
-            type = TensorType(type.shape, _FLOAT)
+            type = TensorType(type.shape[1:], type.dtype)
         if type:
-            given[value] = type
+            convert = node.operator.type_in_body if isinstance(node.operator, Composite) else None
+            given[value] = convert(type, port, node.attrs) if convert else type
     inner = infer(body.graph, given).types
     required = []
     for value, port in zip(body.graph.leaves, body.ports, strict=False):
@@ -149,46 +150,3 @@ def _required_by_body(node: Node, body: Body, types: Sequence[TensorType | None]
         if type and port.source is not None:
             required.append((node.inputs[port.source], type))
     return required
-
-
-def declared_types(graph: Graph) -> dict[Value, TensorType | PartialType]:
-    """The types that follow from the declared inputs, whose dimensions may be named or unknown.
-
-    Compositions see only known sizes, so such a graph is inferred twice, at sizes that differ for each name. A
-    dimension that is the same both times is fixed, and one that follows a name has that name.
-    """
-    open_inputs = {
-        value: value.declared
-        for value in graph.input_values
-        if value.kind != "parameter"
-        and isinstance(value.declared, PartialType)
-        and value.declared.shape is not None
-        and not value.declared.complete
-    }
-    if not open_inputs:
-        return dict(infer(graph, {}).types)
-    names = dict.fromkeys(
-        size for type in open_inputs.values() for size in type.shape or () if not isinstance(size, int)
-    )
-    probes = [{name: 32 * (2 * number + first) for number, name in enumerate(names)} for first in (3, 4)]
-
-    def probe(sizes: Mapping[str | None, int]) -> Mapping[Value, TensorType]:
-        given = {
-            value: TensorType(
-                [n if isinstance(n, int) else sizes[n] for n in type.shape or ()], type.dtype or np.float32
-            )
-            for value, type in open_inputs.items()
-        }
-        return infer(graph, given).types
-
-    first, second = map(probe, probes)
-    named: dict[tuple[int, int], Dimension] = {(probes[0][name], probes[1][name]): name for name in names}
-    merged: dict[Value, TensorType | PartialType] = {}
-    for value, one in first.items():
-        other = second.get(value)
-        if other == one:
-            merged[value] = one
-        elif other and other.ndim == one.ndim:
-            pairs = zip(one.shape, other.shape, strict=True)
-            merged[value] = PartialType(tuple(a if a == b else named.get((a, b)) for a, b in pairs), one.dtype)
-    return merged

@@ -7,9 +7,12 @@ loop's step gives its rows and then its states, and the node gives the stacked r
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from graphlab.ir.errors import OperatorError
+from graphlab.ir.node import Port
+from graphlab.ir.types import TensorType
 from graphlab.ops import core
 from graphlab.ops.control import Inliner
 from graphlab.ops.core import Tensor
@@ -51,6 +54,11 @@ def _foreach(*inputs: Tensor, bodies: Sequence[Inliner], scalar_slices: bool = F
     return _loop(inputs, bodies, None, scalar_slices)
 
 
+def _type_in_step(type: TensorType, port: Port, attrs: Mapping[str, Any]) -> TensorType:
+    is_padded = port.role == "slice" and not (type.shape or attrs.get("scalar_slices"))
+    return TensorType([1], type.dtype) if is_padded else type
+
+
 def _while_loop(*inputs: Tensor, bodies: Sequence[Inliner], max_iterations: int) -> list[Tensor]:
     if max_iterations < 0:
         raise OperatorError(f"max_iterations cannot be {max_iterations}")
@@ -62,7 +70,10 @@ def _cond(*inputs: Tensor, bodies: Sequence[Inliner]) -> list[Tensor]:
     return core.cond(predicate, lambda: bodies[0](inputs), lambda: bodies[1](inputs))
 
 
-FOREACH, WHILE_LOOP, COND = (
-    register(Composite(name=f"_{name}", dialect="mxnet", aliases=(name,), takes_ordinal=True, compose=compose))
-    for name, compose in (("foreach", _foreach), ("while_loop", _while_loop), ("cond", _cond))
-)
+def _control_flow(name: str, **fields: Any) -> Composite:
+    return register(Composite(name=f"_{name}", dialect="mxnet", aliases=(name,), takes_ordinal=True, **fields))
+
+
+FOREACH = _control_flow("foreach", compose=_foreach, type_in_body=_type_in_step)
+WHILE_LOOP = _control_flow("while_loop", compose=_while_loop)
+COND = _control_flow("cond", compose=_cond)

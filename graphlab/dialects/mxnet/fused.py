@@ -10,7 +10,7 @@ from typing import Any
 from graphlab.dialects.mxnet.quantized import as_real, as_sums, calibrated, rounded_weight
 from graphlab.dialects.mxnet.registry import Settings, Types, mxnet_op
 from graphlab.ir.errors import InputError
-from graphlab.ir.node import Attrs, Side
+from graphlab.ir.node import Attrs, Port, Side
 from graphlab.ir.types import TensorType
 from graphlab.ops.control import Inliner
 from graphlab.ops.core import Tensor
@@ -33,10 +33,15 @@ def _range_types(types: Types, attrs: Attrs) -> dict[int, TensorType]:
     return dict.fromkeys(range(len(types) // 3, len(types)), TensorType([1]))
 
 
+def _type_in_body(type: TensorType, port: Port, attrs: Attrs) -> TensorType:
+    """The body of a quantized node sees the numbers, not their levels."""
+    return TensorType(type.shape) if attrs.get("quantized") else type
+
+
 def _fused(name: str, what: str, has_weight: bool, **fields: Any) -> None:
-    @mxnet_op(
-        name, doc=f"{what}, as MXNet fused it.", outputs=_output_names, holds_body=True, converts=_converted, **fields
-    )
+    fields.update(outputs=_output_names, holds_body=True, converts=_converted, type_in_body=_type_in_body)
+
+    @mxnet_op(name, doc=f"{what}, as MXNet fused it.", **fields)
     def apply(
         *data: Tensor,
         quantized: bool = False,

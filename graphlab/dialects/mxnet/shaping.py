@@ -44,7 +44,7 @@ def _decode_shape(codes: Sequence[int], source: Shape) -> list[int]:
     return sizes
 
 
-@mxnet_op("Reshape", "reshape")
+@mxnet_op("Reshape", "reshape", only_reshapes=True)
 def reshape(
     data: Tensor, *, shape: Ints = (), reverse: bool = False, target_shape: Ints = (), keep_highest: bool = False
 ) -> Tensor:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -15,15 +14,14 @@ from graphlab.ir.graph import Graph, the_only
 from graphlab.ir.node import Value
 from graphlab.ir.types import PartialType, TensorType
 from graphlab.passes.examples import guess_input_types
-from graphlab.passes.infer import Inference, infer
+from graphlab.passes.free_sizes import Prober
 from graphlab.passes.lower import Lowering, Options
 
 Declared: TypeAlias = Mapping[Value, PartialType]
 _AXIS_NAMES = {(4, 2): "height", (4, 3): "width"}
 _PROBES = 4
-_SPREADS = ((1, 1500), (32, 45), (1, 25), (64, 10))
-"""Steps between the sizes tried, and how many steps up the last probe lies. Networks that halve and then double an
-image need coarse steps, and tables of positions need small sizes."""
+_LARGEST_WRITTEN = 1500
+"""Writing a node computes its constants, so it is done at moderate sizes. The extremes only check the result."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,7 @@ class ModelTypes:
 
     declared: Declared
     probes: Sequence[Mapping[Value, TensorType]] = ()
+    extremes: Callable[[], Sequence[Mapping[Value, TensorType]]] = list
 
     def constants(self, graph: Graph) -> dict[Value, tuple[Constant, ...]]:
         """The results that follow from shapes and constants alone, as they are at each probe."""
@@ -105,42 +104,19 @@ def _is_dimension(size: Any) -> bool:
     return isinstance(size, str | None) or (isinstance(size, int | np.integer) and int(size) >= 0)
 
 
-def _trials(graph: Graph, declared: Declared, smallest: Mapping[str, int]) -> Iterator[Iterator[Inference]]:
-    """Sets of probes. Their sizes are irregular, so that no two free sizes seem related by chance."""
-    keys: dict[Value, list[Any]] = {
-        leaf: [(leaf, axis) if size is None else size for axis, size in enumerate(type.shape)]
+def _probed(graph: Graph, declared: Declared, least: Mapping[Hashable, int]) -> ModelTypes:
+    """Nodes that graphlab lacks may still be written, so their errors are left for the writer to meet."""
+    inputs = {
+        leaf: ([(leaf, axis) if size is None else size for axis, size in enumerate(type.shape)], type.dtype)
         for leaf, type in declared.items()
         if type.shape is not None
     }
-    free = list(dict.fromkeys(key for shape in keys.values() for key in shape if not isinstance(key, int)))
-
-    def probes(step: int, far: int) -> Iterator[Inference]:
-        rng = random.Random(0)
-        for probe in range(_PROBES if free else 1):
-            start = far if probe == _PROBES - 1 else 5 + 3 * probe
-            steps = rng.sample(range(start, start + 3 + 2 * len(free)), len(free))
-            sizes = {key: smallest.get(key, 0) + step * count for key, count in zip(free, steps, strict=True)}
-            shapes = {leaf: [sizes.get(key, key) for key in keys[leaf]] for leaf in keys}
-            yield infer(graph, {leaf: TensorType(shapes[leaf], np.dtype(declared[leaf].dtype)) for leaf in keys})
-
-    yield from (probes(*spread) for spread in (_SPREADS if free else _SPREADS[:1]))
-
-
-def _probed(graph: Graph, declared: Declared, smallest: Mapping[str, int]) -> ModelTypes:
-    """Nodes that graphlab lacks may still be written, so their errors are left for the writer to meet."""
-    errors: list[GraphlabError] = []
-    for trial in _trials(graph, declared, smallest):
-        probes = []
-        for inference in trial:
-            if faults := [error for error in inference.errors.values() if isinstance(error, ValueError)]:
-                errors += faults
-                break
-            probes.append(inference.types)
-        else:
-            return ModelTypes(declared, probes)
+    prober = Prober(graph, inputs, _PROBES, least)
+    if not prober.faults:
+        return ModelTypes(declared, [*prober.ordinary, *prober.large(_LARGEST_WRITTEN)], prober.extremes)
     if any(type.shape and not type.complete for type in declared.values()):
-        errors[0].message += " (at sizes tried for its free axes; fix those with save(inputs=...))"
-    raise errors[0]
+        prober.faults[0].message += " (at sizes tried for its free axes; fix those with save(inputs=...))"
+    raise prober.faults[0]
 
 
 def _guessed(graph: Graph, declared: Declared, unknown: Sequence[Value]) -> Iterator[ModelTypes]:

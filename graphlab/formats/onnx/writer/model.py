@@ -13,6 +13,7 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 import graphlab
 from graphlab.dialects.onnx.definition import OLDEST, domain_of
+from graphlab.formats.onnx.reader import read_model
 from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, Size, describe, element_code
 from graphlab.formats.onnx.writer.interface import ModelTypes, interfaces
 from graphlab.formats.onnx.writer.native import is_native
@@ -23,6 +24,7 @@ from graphlab.ir.errors import FormatError, InputError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
 from graphlab.ir.types import Array, Dimension, DType
+from graphlab.passes.infer import infer
 
 DEFAULT_OPSET = 18
 EMBEDDED_BYTES = (2 << 30) - (128 << 20)
@@ -36,11 +38,15 @@ def model_files(graph: Graph, path: Path, opset: int | None = None, inputs: Any 
     errors: list[UnsupportedError] = []
     for interface in interfaces(graph, inputs, needs_types):
         try:
-            model, weights = _Model(graph, interface, opset).build()
+            draft = _Model(graph, interface, opset)
+            model, weights = draft.build()
+            stand_in = _with_weights_as_inputs(model, weights)
+            _check(stand_in, with_types=needs_types or opset != _chosen_opset(graph, None))
+            if needs_types:
+                draft.check_extremes(stand_in)
         except (ShapesNeeded, SizeDependent) as error:
             errors.append(error)
             continue
-        _check(model, weights, with_types=needs_types or opset != _chosen_opset(graph, None))
         for node in graph.walk():
             if getattr(node.operator, "has_effect", False):
                 warnings.warn(f"{node.title} is left out of '{path.name}', which assumes that it holds", stacklevel=4)
@@ -96,6 +102,20 @@ class _Model:
         )
         return model, {name: array for name, array in arrays.items() if array.size > SMALL}
 
+    def check_extremes(self, model: ModelProto) -> None:
+        """What was written at ordinary sizes must have the graph's shapes at the smallest and the largest too."""
+        if not (extremes := self.interface.extremes()):
+            return
+        written = read_model(model)
+        inputs = dict(zip(written.input_values, self.graph.input_values, strict=False))
+        for types in extremes:
+            given = {ours: types[leaf] for ours, leaf in inputs.items() if leaf in types}
+            shapes = {value.name: type.shape for value, type in infer(written, given).types.items()}
+            for value, wire in self.writer.wires.items():
+                if value.producer and value in types and shapes.get(wire.name) not in (None, types[value].shape):
+                    sizes = ", ".join(f"{leaf.name!r} is {type.shape}" for leaf, type in given.items())
+                    raise SizeDependent(f", since it acts otherwise where {sizes}").at(value.producer)
+
     def _declared(self, value: Value) -> tuple[DType | None, tuple[Dimension, ...] | None]:
         """The type of an input or an output, as far as it is known."""
         types = [probe[value] for probe in self.interface.probes if value in probe]
@@ -143,13 +163,17 @@ def _optional(name: str, dtype: DType | None) -> ValueInfoProto:
     return helper.make_value_info(name, helper.make_optional_type_proto(describe(name, dtype).type))
 
 
-def _check(model: ModelProto, weights: Mapping[str, Array], with_types: bool) -> None:
-    """The weights stand in as inputs, so that they need not be copied."""
+def _with_weights_as_inputs(model: ModelProto, weights: Mapping[str, Array]) -> ModelProto:
+    """A model to check, for which the weights need not be copied."""
     stand_in = ModelProto()
     stand_in.CopyFrom(model)
     stand_in.graph.input.extend(describe(name, array.dtype, array.shape) for name, array in weights.items())
+    return stand_in
+
+
+def _check(model: ModelProto, with_types: bool) -> None:
     try:
-        onnx.checker.check_model(stand_in, full_check=with_types)
+        onnx.checker.check_model(model, full_check=with_types)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise FormatError(f"the graph cannot be said in opset {model.opset_import[0].version}: {error}") from error
 

@@ -23,8 +23,8 @@ _MOST_AXES = 12
 class SizeDependent(UnsupportedError):
     """A node that cannot be written for all the sizes that its inputs may have."""
 
-    def __init__(self, message: str = "") -> None:
-        super().__init__(message or "it cannot be exported with free sizes; give fixed shapes with save(inputs=...)")
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(f"it cannot be exported with free sizes{reason}; give fixed shapes with save(inputs=...)")
 
 
 def is_fixed(size: Size) -> bool:
