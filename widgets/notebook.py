@@ -10,7 +10,7 @@ from IPython.display import publish_display_data
 
 from graphlab.debugger.stepping.history import History
 from graphlab.debugger.summary import Summary
-from graphlab.ir.collector import collector_paused
+from graphlab.ir.process import collector_paused
 from graphlab.views.stills import still
 from graphlab.widgets.lifetime import kernel_request
 from graphlab.widgets.workbench import Workbench
@@ -26,7 +26,7 @@ _UNDERSTUDY = Template(
 )
 
 
-@collector_paused()
+@collector_paused
 def mimebundle(thing: Any) -> dict[str, Any]:
     if isinstance(thing, Summary | History):
         return {"text/html": still(thing), "text/plain": repr(thing)}

@@ -16,10 +16,10 @@ from IPython.core.getipython import get_ipython
 from graphlab.backends import get_backend
 from graphlab.debugger.stepping.debugger import Debugger
 from graphlab.formats.storage import PathLike, as_path, write_atomically
-from graphlab.ir.collector import collector_paused
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import Graph, NodeLike
 from graphlab.ir.node import Node, Value
+from graphlab.ir.process import collector_paused
 from graphlab.views.catalogue import first_view
 from graphlab.views.dot import dot_source
 from graphlab.views.inspector import Depth
@@ -64,7 +64,7 @@ class Workbench(Transient):
     view = traitlets.Unicode()
     selected = traitlets.Any()
 
-    @collector_paused()
+    @collector_paused
     def __init__(
         self,
         thing: Any,

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
@@ -19,6 +19,7 @@ import numpy as np
 from graphlab.ir.constant import Constant
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
+from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array, Shape
 from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import ALIGNMENT, HOST, Context, Needs, call_kernel, resolve
@@ -31,6 +32,10 @@ Call: TypeAlias = Callable[[], object]
 
 class Declined(Exception):
     """A backend cannot run a group. The message is the reason, in words for the user."""
+
+
+class Doubtful(Exception):
+    """A kernel has met numbers, such as a NaN, on which it may differ from the shared kernels. Those redo its step."""
 
 
 @dataclass(frozen=True)
@@ -168,11 +173,9 @@ class Backend:
         """The time between two moments, once the device has reached both."""
         return float(later - earlier)
 
-    @contextmanager
-    def running(self, threads: int | None) -> Iterator[None]:
+    def running(self, threads: int | None) -> AbstractContextManager[None]:
         """The setting in which this backend's kernels are prepared and called."""
-        with np.errstate(all="ignore"):
-            yield
+        return numpy_silenced()
 
 
 def row_major(shape: Shape) -> Strides:

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from graphlab.formats.storage import HEAD_BYTES, PathLike, as_path, read_bytes, write_atomically, write_together
-from graphlab.ir.collector import collector_paused
 from graphlab.ir.errors import FormatError, InputError
 from graphlab.ir.graph import Graph
+from graphlab.ir.process import collector_paused
 
 _FORMATS = ".onnx, .graphlab and MXNet's .json"
 _PARAMS_MAGIC = (0x112).to_bytes(8, "little")
 _WEIGHTS_ONLY = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 
 
-@collector_paused()
+@collector_paused
 def load(source: Any, params: Any = None) -> Graph:
     """The graph in a file, or in an ONNX ``ModelProto``."""
     if hasattr(source, "forward") and hasattr(source, "state_dict"):
@@ -54,7 +54,7 @@ def _checked_suffix(path: Path) -> str:
     return suffix
 
 
-@collector_paused()
+@collector_paused
 def save(graph: Graph, path: PathLike, opset: int | None = None, inputs: Any = None) -> None:
     """Write ``graph`` in the format that ``path`` names, completely or not at all."""
     file = as_path(path)

@@ -10,6 +10,7 @@ from graphlab.ir.errors import ShapeError
 from graphlab.ir.types import Array, Shape, TensorType
 from graphlab.ops.autodiff import gradient_of
 from graphlab.ops.elementwise import exp, sqrt
+from graphlab.ops.reductions import total
 from graphlab.ops.registry import primitive
 from graphlab.ops.resources import Context
 from graphlab.ops.rules import normalize_axis, shared_dtype, working_dtype
@@ -61,7 +62,7 @@ def _softmax(context: Context, x: Array, *, axis: int) -> Array:
     """Each step is rounded to the type of ``x``, as ONNX defines it, unless the sum could overflow that type."""
     if x.dtype.itemsize > 2 and x.size:
         powers = context.xp.exp(x - x.max(axis, keepdims=True))
-        return powers / powers.sum(axis, keepdims=True)
+        return powers / total(powers, (axis,))
     dtype = x.dtype if x.shape[axis] <= float(np.finfo(x.dtype).max) else working_dtype(x.dtype)
     powers = context.xp.exp(_shifted(x, axis)).astype(dtype, copy=False)
     return powers / powers.sum(axis=axis, keepdims=True, dtype=working_dtype(dtype)).astype(dtype, copy=False)
@@ -70,7 +71,7 @@ def _softmax(context: Context, x: Array, *, axis: int) -> Array:
 def _log_softmax(context: Context, x: Array, *, axis: int) -> Array:
     shifted = _shifted(x, axis)
     is_largest = shifted == 0  # Its term of 1 is kept out of the sum, where it would swallow the tiny ones.
-    others = (context.xp.exp(shifted) - is_largest).sum(axis=axis, keepdims=True)
+    others = total(context.xp.exp(shifted) - is_largest, (axis,))
     return shifted - context.xp.log1p(others + (is_largest.sum(axis=axis, keepdims=True, dtype=others.dtype) - 1))
 
 
@@ -85,16 +86,16 @@ def _log_softmax_backward(grads: list[Tensor], _: Any, outputs: list[Tensor], *,
 
 
 def _moments(x: Array, axes: Shape) -> tuple[Array, Array]:
-    total = _widened(x).sum(axis=axes, keepdims=True)
-    count = x.size // max(total.size, 1)
-    mean = total / count
-    return mean, ((x - mean) ** 2).sum(axis=axes, keepdims=True) / count
+    sums = total(x, axes)
+    count = x.size // max(sums.size, 1)
+    mean = sums / count
+    return mean, total((x - mean) ** 2, axes) / count
 
 
 def _layer_norm(context: Context, x: Array, scale: Array, bias: Array, *, epsilon: float) -> Array:
-    x, count = _widened(x), x.shape[-1]
-    centred = x - x.sum(-1, keepdims=True) / count
-    return centred / context.xp.sqrt((centred * centred).sum(-1, keepdims=True) / count + epsilon) * scale + bias
+    x, count, last = _widened(x), x.shape[-1], (x.ndim - 1,)
+    centred = x - total(x, last) / count
+    return centred / context.xp.sqrt(total(centred * centred, last) / count + epsilon) * scale + bias
 
 
 def _layer_norm_definition(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:

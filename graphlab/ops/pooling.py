@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,13 @@ def max_pool_positions(x: Tensor, window: Window) -> Tensor:
 
 def avg_pool(x: Tensor, window: Window, counted: Pads | None = None) -> Tensor:
     """``counted`` is how much of the window's padding counts towards each average; by default none."""
+    if (
+        window.size == x.shape[2:]
+        and math.prod(window.size) > 1024
+        and x.dtype.kind == "f"
+        and not any(map(any, window.pads))
+    ):
+        return x.mean(range(2, x.ndim), keepdims=True)  # It adds up many terms more accurately than pooling does.
     return apply("avg_pool", x, window=window, counted=tuple(counted or [(0, 0)] * len(window.size)))
 
 

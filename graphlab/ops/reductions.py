@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,8 @@ from graphlab.ops.resources import Context
 from graphlab.ops.rules import like_first, normalize_axis, working_dtype
 from graphlab.ops.shaping import flip
 from graphlab.ops.tensor import Tensor, apply
+
+_LONGEST_RUNNING_SUM = 1024
 
 
 def argmax(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
@@ -60,13 +63,22 @@ def _reduction(name: str, kernel: Callable[..., Array], gradient: Callable[..., 
     primitive(name, kernel, _infer_reduction, gradient=backward)
 
 
-def _sum(context: Context, x: Array, *, axes: Shape) -> Array:
-    return x.sum(axis=axes, keepdims=True, dtype=working_dtype(x.dtype))
+def total(x: Array, axes: Shape) -> Array:
+    """A sum that keeps its axes. NumPy adds in pairs only along memory, so a long sum across it is taken in float64."""
+    dtype = working_dtype(x.dtype)
+    if x.size > _LONGEST_RUNNING_SUM and dtype == np.float32 and isinstance(x, np.ndarray):
+        steps = [
+            (abs(step), size, axis in axes) for axis, (step, size) in enumerate(zip(x.strides, x.shape, strict=True))
+        ]
+        inner = min((step for step, size, is_summed in steps if size > 1 and not is_summed), default=math.inf)
+        if math.prod(size for step, size, is_summed in steps if is_summed and step >= inner) > _LONGEST_RUNNING_SUM:
+            return x.sum(axes, np.float64, keepdims=True).astype(dtype)
+    return x.sum(axis=axes, keepdims=True, dtype=dtype)
 
 
 def _mean(context: Context, x: Array, *, axes: Shape) -> Array:
-    total = x.sum(axis=axes, keepdims=True, dtype=working_dtype(x.dtype) if x.dtype.kind == "f" else np.float64)
-    return total / (x.size // max(total.size, 1))
+    sums = total(x, axes) if x.dtype.kind == "f" else x.sum(axis=axes, keepdims=True, dtype=np.float64)
+    return sums / (x.size // max(sums.size, 1))
 
 
 def _extreme(name: str, neutral: Callable[[DType], float]) -> Callable[..., Array]:
@@ -100,7 +112,7 @@ def _cumsum_gradient(grads: list[Tensor], *_: Any, axis: int) -> list[Tensor]:
     return [_sum_from_end(grads[0], axis)]
 
 
-_reduction("sum", _sum, lambda g, x, y, axes: g)
+_reduction("sum", lambda c, x, axes: total(x, axes), lambda g, x, y, axes: g)
 _reduction("mean", _mean, lambda g, x, y, axes: g * (y.size / max(x.size, 1)))
 _reduction("max", _extreme("max", lowest), lambda g, x, y, axes: where(x.equal(y), g, 0))
 _reduction("min", _extreme("min", highest), lambda g, x, y, axes: where(x.equal(y), g, 0))

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphlab.ir.collector import collector_paused
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Node, Value
+from graphlab.ir.process import collector_paused
 from graphlab.ir.types import PartialType, Shape, TensorType
 from graphlab.ops.registry import Composite
 from graphlab.passes.lower import Lowering, Options
@@ -30,7 +30,7 @@ class Inference:
     errors: Mapping[Node, GraphlabError]
 
 
-@collector_paused()
+@collector_paused
 def infer(
     graph: Graph, given: Mapping[Value, TensorType], training: bool | None = None, nodes: Sequence[Node] | None = None
 ) -> Inference:

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 
-from graphlab.ir.collector import collector_paused
 from graphlab.ir.copying import Copier
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Node, Port, Value
+from graphlab.ir.process import collector_paused
 from graphlab.ops.subgraph import SUBGRAPH
 from graphlab.passes.contraction import Contraction
 
 
-@collector_paused()
+@collector_paused
 def outline(graph: Graph, groups: Sequence[Sequence[Node]]) -> Graph:
     """Groups may lie in bodies. One that cannot be a single node without a cycle becomes several."""
     return _Outliner(groups).graph(graph)

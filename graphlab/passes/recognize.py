@@ -9,6 +9,8 @@ import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from graphlab.ir.node import Node, Value
 from graphlab.ir.origins import origins_of
 from graphlab.ops import core
@@ -201,7 +203,8 @@ def _near_telltales(nodes: list[Node]) -> set[Node]:
 
 
 def _replacement(root: Node, outputs: Collection[Value]) -> list[Node]:
-    if root.op not in _PATTERNS or root.outputs[0].type.dtype.kind != "f":
+    """A whole operator computes in float32 at least, which would hide where a narrower spelling overflows."""
+    if root.op not in _PATTERNS or root.outputs[0].type.dtype not in (np.float32, np.float64):
         return []
     match, (result,) = _Expression(), root.outputs
     try:

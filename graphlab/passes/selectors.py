@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from graphlab.ir.collector import collector_paused
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
+from graphlab.ir.process import collector_paused
 from graphlab.passes.contraction import Contraction, producers
 
 T = TypeVar("T")
@@ -90,7 +90,7 @@ def users_call(function: Callable[..., T], *arguments: Any) -> T:
         raise (problem.at(nodes[-1]) if nodes else problem) from error
 
 
-@collector_paused()
+@collector_paused
 def find_regions(graph: Graph, make_selector: Callable[[], Selector]) -> Regions:
     regions = Regions()
     for inner in [graph, *(body.graph for node in graph.walk() for body in node.bodies)]:

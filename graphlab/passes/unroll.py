@@ -11,12 +11,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from graphlab.ir import limits
-from graphlab.ir.collector import collector_paused
 from graphlab.ir.constant import Constant
 from graphlab.ir.copying import Copier
 from graphlab.ir.errors import UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Node, Value
+from graphlab.ir.process import collector_paused
 from graphlab.ir.types import Array, TensorType
 from graphlab.ops import core
 from graphlab.ops.guard import GUARD
@@ -24,7 +24,7 @@ from graphlab.ops.tensor import Tensor, active_builder
 from graphlab.passes.lower import Keys, Lowering, Options
 
 
-@collector_paused()
+@collector_paused
 def unroll(graph: Graph, types: Mapping[Value, TensorType], feeds: Mapping[Value, Array] | None = None) -> Graph:
     """An equivalent graph for inputs of these ``types``, on which every loop runs as often as on ``feeds``."""
     return _Unroller(feeds).unroll(graph, types)

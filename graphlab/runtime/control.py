@@ -49,6 +49,11 @@ def _locate(error: GraphlabError, node: Node, iteration: int | None) -> Graphlab
     return error.inside(holder, iteration) if (holder := holder_of(node)) else error
 
 
+def _copy_slices(slices: Sequence[tuple[Array, Array]], index: Sequence[int]) -> None:
+    for buffer, data in slices:
+        buffer[...] = data[index[0]]
+
+
 class LoopDriver(Driver):
     """``begin``, then ``advance`` for each of ``indices`` until it fails, then ``end``.
 
@@ -83,6 +88,9 @@ class LoopDriver(Driver):
                 self._pointed += [(pointer, data.ctypes.data, data.strides[0]) for pointer in pointers]
             else:
                 self._copied.append((buffer, data))
+        self._index = [0]
+        if self._pointed:
+            self.frames[0].fill_inputs = partial(_copy_slices, self._slices, self._index)
         self._rows = list(zip(outputs[parts.rows], results[parts.rows], strict=True))
         new = results[parts.finals]
         aside = dict(zip(_entangled(node, step), buffers[len(slices) :], strict=True))
@@ -126,6 +134,7 @@ class LoopDriver(Driver):
             self._counter[...] = index
         for buffer, data in self._slices if is_watched else self._copied:
             buffer[...] = data[index]
+        self._index[0] = index
         for pointer, start, stride in self._pointed:
             pointer(start + index * stride)
 

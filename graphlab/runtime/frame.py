@@ -11,12 +11,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from graphlab.backends.base import Backend, Call, Strides
+from graphlab.backends.base import Backend, Call, Doubtful, Strides
 from graphlab.backends.stages import Pointer, Stages, flattened
 from graphlab.ir.node import Value
 from graphlab.ir.origins import blame
 from graphlab.ir.types import Array, TensorType
 from graphlab.ops.registry import Primitive
+from graphlab.ops.resources import call_kernel
 from graphlab.runtime.program import Program, Step
 
 
@@ -74,6 +75,10 @@ class Frame:
             except Exception as error:
                 raise blame(error, *step.nodes)  # noqa: B904
         self.outputs = [self.array(value) for value in program.graph.output_values]
+        self.fill_inputs: Call = _nothing
+        """Copies into ``inputs`` whatever the steps have been pointed at in their place."""
+        self._is_wary = False
+        """Whether a step has overwritten an input that was then needed to redo it. Such inputs are now set aside."""
         self._launches: dict[range, Call] = {}
         stages = list(flattened([call for call in self.calls if call is not _nothing]))
         self._work, self._wholes = [stage for stage, _ in stages], {id(stage): whole for stage, whole in stages}
@@ -114,13 +119,23 @@ class Frame:
             for index in range(len(self.calls)) if steps is None else steps:
                 observer(Visit(self, index, iteration, partial(self.run_step, index, observer, iteration)))
             return
+        if self._is_wary or steps is not None:
+            for index in range(len(self.calls)) if steps is None else steps:
+                self.run_step(index)
+            return
         call: Call = _nothing
         try:
-            for call in self._work if steps is None else self.calls[steps.start : steps.stop]:
+            for call in self._work:
                 call()
+            return
+        except Doubtful:
+            index = self.calls.index(self._wholes[id(call)])
         except Exception as error:
-            step = self.program.steps[self.calls.index(self._wholes.get(id(call), call))]
-            raise blame(error, *step.nodes)  # noqa: B904
+            raise blame(error, *self.program.steps[self.calls.index(self._wholes[id(call)])].nodes)  # noqa: B904
+        if isinstance(stages := self.calls[index], Stages) and stages.setting:
+            stages.setting.leave()
+        self._redo(index, [])
+        self.run(steps=range(index + 1, len(self.calls)))
 
     def launch(self, steps: range, observer: Observer | None = None) -> None:
         """As ``run``, for an outermost frame, whose backend may replay the steps as a whole."""
@@ -136,7 +151,48 @@ class Frame:
         call = self.calls[index]
         if isinstance(call, Driver):
             return call(observer, iteration)
+        kernel = self.program.steps[index].kernel if self._is_wary else None
+        saved = (
+            [(self.arrays[value], self.arrays[value].copy("K")) for value in kernel.overwrites.values()]
+            if kernel
+            else []
+        )
         try:
             call()
+            return None
+        except Doubtful:
+            pass
         except Exception as error:
             raise blame(error, *self.program.steps[index].nodes)  # noqa: B904
+        return self._redo(index, saved)
+
+    def _redo(self, index: int, saved: Sequence[tuple[Array, Array]]) -> None:
+        """Run a step that raised ``Doubtful`` again, in case other code had left the cause, and then node by node.
+
+        So a step's result follows from its inputs alone, and is the same in a plain run and in the debugger.
+        """
+        step = self.program.steps[index]
+        if step.kernel and step.kernel.overwrites and not saved:
+            self._is_wary = True
+            return self.run(steps=range(index + 1))
+        self.fill_inputs()
+        for attempt in self.calls[index], partial(self.backend.aside, partial(self._run_nodes, step)):
+            for array, copy in saved:
+                array[...] = copy
+            try:
+                attempt()
+                break
+            except Doubtful:
+                pass
+            except Exception as error:
+                raise blame(error, *step.nodes)  # noqa: B904
+        return None
+
+    def _run_nodes(self, step: Step) -> None:
+        known = {value: value.constant.array() if value.constant else self.arrays[value] for value in step.inputs}
+        for node in step.nodes:
+            assert isinstance(node.operator, Primitive)
+            inputs, types = [known[value] for value in node.inputs], [value.type for value in node.outputs]
+            known.update(zip(node.outputs, call_kernel(node.operator, node.attrs, inputs, types), strict=True))
+        for value in step.outputs:
+            self.arrays[value][...] = known[value]

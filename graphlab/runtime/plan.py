@@ -10,13 +10,13 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from graphlab.backends.base import Backend
-from graphlab.ir.collector import collector_paused
 from graphlab.ir.constant import Constant
 from graphlab.ir.copying import needed_nodes
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphlabError, InputError, LimitError, ShapeError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
+from graphlab.ir.process import collector_paused
 from graphlab.ir.types import Array, Shape, TensorType
 from graphlab.ops.registry import Primitive
 from graphlab.ops.stream import current_stream
@@ -84,7 +84,7 @@ class Plan(Displayable):
         effects = [node for node in nodes if isinstance(node.operator, Primitive) and node.operator.has_effect]
         return needed_nodes(nodes, [*self.outputs, *(value for node in effects for value in node.outputs)])
 
-    @collector_paused()
+    @collector_paused
     def _build(
         self, nodes: Sequence[Node], known: Mapping[Value, TensorType | Constant], answers: Mapping[Question, Array]
     ) -> Stretch:

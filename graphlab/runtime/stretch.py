@@ -8,11 +8,11 @@ from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 from graphlab.backends.base import Backend
-from graphlab.ir.collector import collector_paused
 from graphlab.ir.errors import LimitError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
 from graphlab.ir.origins import origin_of
+from graphlab.ir.process import collector_paused
 from graphlab.passes.lower import Lowered
 from graphlab.passes.prune import prune
 from graphlab.runtime.compiler import compile_program
@@ -64,7 +64,7 @@ class Stretch:
     def give_back(self, frame: Frame) -> None:
         self._idle.append(frame)
 
-    @collector_paused()
+    @collector_paused
     def _new_frame(self) -> Frame:
         program, allocate = self.program, self.backend.allocate
         limit = self.backend.memory_limit()

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from graphlab.backends.base import Backend
+from graphlab.ir.process import blas_limited
 
 
 class NumpyBackend(Backend):
     @contextmanager
     def running(self, threads: int | None) -> Iterator[None]:
-        from threadpoolctl import threadpool_limits
-
-        with super().running(threads), threadpool_limits(threads, "blas") if threads else nullcontext():
+        with super().running(threads), blas_limited(threads) if threads else nullcontext():
             yield
 
 

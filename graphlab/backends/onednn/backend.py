@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from typing import cast
-
-import numpy as np
+from weakref import WeakKeyDictionary
 
 from graphlab.backends.base import Backend, Declined, Group, Grouping, Kernel, T
-from graphlab.backends.onednn import blas
+from graphlab.backends.onednn.buffers import FLOAT
 from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.fallbacks import direct_kernel
 from graphlab.backends.onednn.library import library
@@ -21,6 +20,7 @@ from graphlab.backends.onednn.sinking import sink_dequantize
 from graphlab.backends.stages import Setting, Stages
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
+from graphlab.ir.process import blas_limited, changed
 from graphlab.ops.resources import Context
 from graphlab.passes.chains import match_chains
 from graphlab.passes.optimize import optimize
@@ -30,14 +30,33 @@ _MOST_THREADS = 512
 WORTH_THREADS = 32_768
 """A step on fewer elements than this ends on one thread before others could be woken."""
 _PRODUCTS_PER_ELEMENT = 16
+_PRODUCTS = {"matmul", "integer_matmul", "attention", "conv", "conv_transpose", "conv_weight_gradient"}
+_has_float32_products: WeakKeyDictionary[Graph, bool] = WeakKeyDictionary()
 
 
 def _work(head: Node) -> float:
     """Roughly, in passes over one element."""
     sizes = [value.type.size for value in (*head.inputs, *head.outputs)]
-    if head.op in blas.PRODUCTS:  # The root is the number of multiplications in a plain matrix product.
+    if head.op in _PRODUCTS:  # The root is the number of multiplications in a plain matrix product.
         return max(*sizes, math.sqrt(sizes[0] * sizes[1] * sizes[-1]) / _PRODUCTS_PER_ELEMENT)
     return max(sizes)
+
+
+def _blas_threads(node: Node, available: int) -> int | None:
+    """One if oneDNN does the graph's other products, and ``None`` for a node that never calls BLAS."""
+    if node.op not in _PRODUCTS and node.operator.dialect == "core":
+        return None
+    assert node.outputs[0].graph is not None
+    graph = node.outputs[0].graph.root
+    if graph not in _has_float32_products:
+        dtypes = (other.outputs[0].type.dtype for other in graph.walk() if other.op in _PRODUCTS)
+        _has_float32_products[graph] = FLOAT in dtypes
+    return 1 if _has_float32_products[graph] else available
+
+
+def _with_blas_threads(threads: int, work: Callable[[], T]) -> T:
+    with blas_limited(threads):
+        return work()
 
 
 @cache
@@ -51,7 +70,6 @@ class OneDnnBackend(Backend):
 
     def __init__(self) -> None:
         self.library = library()
-        self.default_threads = self.library.get_threads()
         self.int8_weight_limit = 127 if self.library.has_vnni else 63
         self._rules = OneDnnRules()
 
@@ -74,26 +92,20 @@ class OneDnnBackend(Backend):
 
     def shared(self, group: Group) -> Kernel:
         kernel = direct_kernel(group) or super().shared(group)
-        threads = blas.threads_for(group.nodes[0], self.library.get_threads())
+        threads = _blas_threads(group.nodes[0], self.library.get_threads())
         if threads is None:
             return kernel
-        return replace(kernel, bind=lambda *given: partial(blas.run_with_threads, threads, kernel.bind(*given)))
+        return replace(kernel, bind=lambda *given: partial(_with_blas_threads, threads, kernel.bind(*given)))
 
     def aside(self, work: Callable[[], T]) -> T:
-        """Once woken, BLAS's threads spin for longer than most models run."""
-        return blas.run_with_threads(1, work)
+        return _with_blas_threads(1, work)
 
     @contextmanager
     def running(self, threads: int | None) -> Iterator[None]:
         """A kernel must run on as many threads as it was made for, whatever other libraries have set since."""
-        before, spin = self.library.get_threads(), self.library.spin
-        threads = min(threads, _MOST_THREADS) if threads else self.default_threads
-        self.library.set_threads(threads)
-        began = spin.begin() if spin else None
-        try:
-            with np.errstate(all="ignore"):
-                yield
-        finally:
-            self.library.set_threads(before)
-            if spin and began:
-                spin.end(began, threads)
+        count, set_threads = min(threads or self.library.default_threads, _MOST_THREADS), self.library.set_threads
+        with (
+            super().running(threads),
+            changed(partial(set_threads, count), partial(set_threads, self.library.get_threads())),
+        ):
+            yield

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from graphlab.backends.base import Call, Group, Kernel, Strides, row_major
+from graphlab.backends.base import Call, Declined, Doubtful, Group, Kernel, Strides, row_major
 from graphlab.backends.onednn.buffers import FLOAT, Buffer
 from graphlab.backends.onednn.codes import Argument
 from graphlab.backends.onednn.primitives import Descriptor, DnnlPrimitive, pointer_of
@@ -100,6 +100,24 @@ class KernelBuilder:
     def compute(self, function: Callable[..., object], *buffers: Buffer) -> None:
         """A stage in NumPy, which is given the buffers as arrays."""
         self._stages.append(_ArrayStage(function, buffers))
+
+    def doubt_if(self, predicate: Callable[..., object], *buffers: Buffer) -> None:
+        """A stage that looks for numbers which the primitives get wrong without meeting a NaN."""
+
+        def check(*arrays: Array) -> None:
+            if predicate(*arrays):
+                raise Doubtful
+
+        self.compute(check, *buffers)
+
+    def require_finite(self, value: Value) -> None:
+        def is_not_finite(array: Array) -> bool:
+            return not np.isfinite(array.max() - array.min())
+
+        if not value.constant:
+            self.doubt_if(is_not_finite, self.input(value))
+        elif value.constant.prepared("not finite", is_not_finite):
+            raise Declined("oneDNN's kernel would put the NaNs from a constant that is not finite in other places")
 
     def cast(self, source: Buffer, target: Buffer) -> DnnlPrimitive:
         """A copy by oneDNN, which rounds to even and saturates if the target holds integers."""

@@ -25,17 +25,16 @@ class Algorithm(IntEnum):
     DECONVOLUTION = 0xA
     RELU = 0x20
     TANH = 0x21
-    ELU = 0x22
     SQUARE = 0x23
     ABS = 0x24
     SQRT = 0x25
     LINEAR = 0x26
-    SOFT_RELU = 0x27
     HARD_SIGMOID = 0x28
-    LOGISTIC = 0x29
+    EXP = 0x2A
     GELU_TANH = 0x2B
     SWISH = 0x2C
     CLIP = 0x2E
+    POWER = 0x30
     GELU = 0x31
     ROUND = 0x32
     HARD_SWISH = 0x34
@@ -52,6 +51,7 @@ class Algorithm(IntEnum):
 
 
 class Normalization(IntFlag):
+    GIVEN_STATISTICS = 0x1
     SCALE = 0x2
     SHIFT = 0x4
 

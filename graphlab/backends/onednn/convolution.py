@@ -76,6 +76,8 @@ def convolution(builder: KernelBuilder, node: Node) -> Kernel:
         bias_shape=(shape[1],),
         create=create,
     )
+    if source_of(builder, node).dtype == FLOAT and (is_transposed or any(map(any, window.pads))):
+        builder.require_finite(node.inputs[1])  # oneDNN skips the padding, where NumPy multiplies by zero.
     return finish_product(builder, product)
 
 
@@ -86,6 +88,8 @@ def weight_gradient(builder: KernelBuilder, node: Node) -> Kernel:
     problem = Algorithm.CONVOLUTION, *operands, *_geometry(node.attrs["window"])
     forward = DnnlPrimitive.of("convolution_forward", Propagation.TRAINING, *problem)
     primitive = DnnlPrimitive.of("convolution_backward_weights", *problem, forward)
+    if any(map(any, node.attrs["window"].pads)):
+        builder.require_finite(node.inputs[1])  # oneDNN skips the padding, where NumPy multiplies by zero.
     blocked = builder.blocked(primitive.descriptor(Argument.WEIGHTS_GRADIENT))
     arguments = {Argument.SOURCE: source, Argument.DESTINATION_GRADIENT: head, Argument.WEIGHTS_GRADIENT: blocked}
     builder.run(primitive, arguments)

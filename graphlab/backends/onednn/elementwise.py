@@ -68,7 +68,7 @@ def elementwise(builder: KernelBuilder, head: Node) -> Kernel:
         primitive = _dequantize(builder, dequantize, source, numbers)
         source = numbers
     if operations:
-        primitive = _apply(builder, source, settle_operands(builder, operations, result, 1), result)
+        primitive = apply_chain(builder, source, settle_operands(builder, operations, result, 1), result)
     return builder.finish(primitive)
 
 
@@ -86,7 +86,9 @@ def _dequantize(builder: KernelBuilder, node: Node, levels: Buffer, numbers: Buf
     return primitive
 
 
-def _apply(builder: KernelBuilder, source: Buffer, operations: Sequence[Operation], result: Buffer) -> DnnlPrimitive:
+def apply_chain(
+    builder: KernelBuilder, source: Buffer, operations: Sequence[Operation], result: Buffer
+) -> DnnlPrimitive:
     """Only the binary primitive takes every kind of post-op, so a chain with no binary head multiplies by one."""
     first, *rest = operations
     arguments: dict[int, Buffer] = {Argument.SOURCE: source, Argument.DESTINATION: result}
@@ -118,5 +120,6 @@ def prelu(builder: KernelBuilder, node: Node) -> Kernel:
     )
     if primitive.is_reference:
         raise Declined("oneDNN has no quick prelu for a slope of this shape")
+    builder.require_finite(node.inputs[1])  # oneDNN multiplies it by zero where the input is positive.
     builder.run(primitive, {Argument.SOURCE: source, Argument.WEIGHTS: slope, Argument.DESTINATION: result})
     return builder.finish(primitive)

@@ -45,22 +45,25 @@ def linear(factor: float = 1.0, shift: float = -0.0) -> Unary:
     return Unary(Algorithm.LINEAR, factor, shift)
 
 
-ACTIVATIONS: Mapping[str, Callable[..., Unary]] = {
-    "relu": partial(Unary, Algorithm.RELU),
-    "leaky_relu": partial(Unary, Algorithm.RELU),
-    "elu": partial(Unary, Algorithm.ELU),
-    "sigmoid": partial(Unary, Algorithm.LOGISTIC),
-    "tanh": partial(Unary, Algorithm.TANH),
-    "softplus": partial(Unary, Algorithm.SOFT_RELU, 1.0),
-    "swish": partial(Unary, Algorithm.SWISH, 1.0),
-    "gelu": partial(Unary, Algorithm.GELU),
-    "gelu_tanh": partial(Unary, Algorithm.GELU_TANH),
-    "hard_sigmoid": partial(Unary, Algorithm.HARD_SIGMOID),
-    "hard_swish": partial(Unary, Algorithm.HARD_SWISH, 1 / 6, 0.5),
-    "clip": lambda low, high: Unary(Algorithm.CLIP, min(low, high), high),
-    "abs": partial(Unary, Algorithm.ABS),
-    "sqrt": partial(Unary, Algorithm.SQRT),
-    "negative": partial(linear, -1.0),
+def _unary(algorithm: Algorithm, *given: float, **attrs: float) -> list[Unary]:
+    return [Unary(algorithm, *given, **attrs)]
+
+
+ACTIVATIONS: Mapping[str, Callable[..., list[Unary]]] = {
+    "relu": partial(_unary, Algorithm.RELU),
+    "leaky_relu": partial(_unary, Algorithm.RELU),
+    # oneDNN's own sigmoid gives 0 sooner than NumPy's, and so would give a logarithm other infinities.
+    "sigmoid": lambda: [linear(-1.0), Unary(Algorithm.EXP), linear(shift=1.0), Unary(Algorithm.POWER, 1.0, -1.0)],
+    "tanh": partial(_unary, Algorithm.TANH),
+    "swish": partial(_unary, Algorithm.SWISH, 1.0),
+    "gelu": partial(_unary, Algorithm.GELU),
+    "gelu_tanh": partial(_unary, Algorithm.GELU_TANH),
+    "hard_sigmoid": partial(_unary, Algorithm.HARD_SIGMOID),
+    "hard_swish": partial(_unary, Algorithm.HARD_SWISH, 1 / 6, 0.5),
+    "clip": lambda low, high: _unary(Algorithm.CLIP, min(low, high), high),
+    "abs": partial(_unary, Algorithm.ABS),
+    "sqrt": partial(_unary, Algorithm.SQRT),
+    "negative": lambda: [linear(-1.0)],
 }
 ARITHMETIC = {
     "add": Algorithm.ADD,
@@ -71,9 +74,12 @@ ARITHMETIC = {
 
 
 def read_operations(
-    builder: KernelBuilder, nodes: Sequence[Node], start: Value, reshaping: Reshaping
+    builder: KernelBuilder, nodes: Sequence[Node], start: Value, reshaping: Reshaping, is_rescaled: bool = False
 ) -> list[Operation]:
-    """What ``nodes`` do to ``start``. A last ``quantize`` leaves its rounding and saturation to the store."""
+    """What ``nodes`` do to ``start``. A last ``quantize`` leaves its rounding and saturation to the store.
+
+    If ``start`` is an int8 product that ``is_rescaled``, it has been rounded already, and a ``quantize`` may multiply.
+    """
     operations: list[Operation] = []
     for node, running in zip(nodes, [start, *(node.outputs[0] for node in nodes)], strict=False):
 
@@ -81,16 +87,17 @@ def read_operations(
             return Binary(algorithm, reshaping(operand.broadcast_to(node.outputs[0].type.shape)), grid)
 
         if node.op in ACTIVATIONS:
-            operations.append(ACTIVATIONS[node.op](**{name: float(value) for name, value in node.attrs.items()}))
+            operations += ACTIVATIONS[node.op](**{name: float(value) for name, value in node.attrs.items()})
         elif node.op in ARITHMETIC:
             operations += _arithmetic(builder, node, running, binary)
         elif node.op == "batch_norm":
-            factor, shift = _batch_norm_terms(builder, node)
-            operations += [binary(Algorithm.MULTIPLY, factor), binary(Algorithm.ADD, shift)]
+            algorithms = Algorithm.SUBTRACT, Algorithm.MULTIPLY, Algorithm.ADD
+            operations += map(binary, algorithms, _batch_norm_terms(builder, node))
         elif node.op == "quantize":
             divide = binary(Algorithm.DIVIDE, builder.input(node.inputs[1]))
-            if Encoding.of(node):
-                operations += [divide, *_rounding(node, is_stored=node is nodes[-1])]
+            if grid := Encoding.of(node):
+                scaling = linear(1 / grid.scale) if is_rescaled else divide
+                operations += [scaling, *_rounding(node, is_stored=node is nodes[-1])]
             else:
                 operations += [divide, Unary(Algorithm.ROUND), binary(Algorithm.ADD, builder.input(node.inputs[2]))]
         elif node.op == "dequantize":
@@ -136,21 +143,20 @@ def _arithmetic(
         yield binary(ARITHMETIC[op], builder.input(other))
 
 
-def _batch_norm_terms(builder: KernelBuilder, node: Node) -> tuple[Buffer, Buffer]:
-    def compute(factor: Array, shift: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> None:
-        np.divide(scale, np.sqrt(variance + node.attrs["epsilon"]), out=factor)
-        np.subtract(bias, mean * factor, out=shift)
+def _batch_norm_terms(builder: KernelBuilder, node: Node) -> list[Buffer]:
+    """What to subtract, multiply by and add."""
 
-    vectors, shape = [builder.input(value) for value in node.inputs[1:]], node.inputs[1].type.shape
-    if all(vector.is_constant for vector in vectors):
-        arrays = np.empty(shape, FLOAT), np.empty(shape, FLOAT)
-        compute(*arrays, *(vector.home for vector in vectors))
-        factor, shift = map(Buffer.holding, arrays)
+    def compute(factor: Array, scale: Array, variance: Array) -> None:
+        np.divide(scale, np.sqrt(variance + node.attrs["epsilon"]), out=factor)
+
+    scale, bias, mean, variance = map(builder.input, node.inputs[1:])
+    if scale.is_constant and variance.is_constant:
+        factor = Buffer.holding(np.empty(scale.shape, FLOAT))
+        compute(factor.home, scale.home, variance.home)
     else:
-        factor, shift = builder.temporary(shape), builder.temporary(shape)
-        builder.compute(compute, factor, shift, *vectors)
-    along_channels = shape + (1,) * (node.inputs[0].type.ndim - 2)
-    return factor.viewed_as(along_channels), shift.viewed_as(along_channels)
+        factor = builder.temporary(scale.shape)
+        builder.compute(compute, factor, scale, variance)
+    return [vector.viewed_as(scale.shape + (1,) * (node.inputs[0].type.ndim - 2)) for vector in (mean, factor, bias)]
 
 
 def as_vector(operand: Buffer, axis: int) -> Buffer | None:

@@ -33,12 +33,26 @@ def _place(node: Node, out: Array, x: Array) -> Call:
     return call
 
 
+def _softplus(x: Array, out: Array) -> None:
+    """``logaddexp`` has no vector code, and takes ten times as long."""
+    np.log1p(np.exp(np.negative(np.abs(x, out=out), out=out), out=out), out=out)
+    out += np.maximum(x, 0)
+
+
+def _elu(x: Array, out: Array, alpha: float) -> None:
+    np.expm1(np.minimum(x, 0, out=out), out=out)
+    out *= alpha
+    out += np.maximum(x, 0)
+
+
 _BINDERS: Mapping[str, Callable[..., Call]] = {
     "where": _masked,
     "place": _place,
     "reshape": lambda node, out, x: partial(np.copyto, out.reshape(x.shape), x),
     "concat": lambda node, out, *parts: partial(np.concatenate, parts, node.attrs["axis"], out),
     "cast": lambda node, out, x: partial(np.copyto, out, x, "unsafe"),
+    "softplus": lambda node, out, x: partial(_softplus, x, out),
+    "elu": lambda node, out, x: partial(_elu, x, out, **node.attrs),
     "relu": lambda node, out, x: partial(np.maximum, x, out.dtype.type(0), out=out),
 }
 
@@ -53,6 +67,8 @@ def direct_kernel(group: Group) -> Kernel | None:
         return None
     first, result = node.inputs[0], node.outputs[0]
     if result.type.dtype.kind not in "biuf" or result.type.dtype.itemsize > 8:
+        return None
+    if node.op in ("softplus", "elu") and result.type.dtype.itemsize < 4:
         return None
     if node.op == "where" and not _is_zero(node.inputs[2]):
         return None

@@ -12,10 +12,15 @@ from typing import Any
 
 from graphlab.backends.base import Declined
 from graphlab.backends.onednn import codes
-from graphlab.backends.onednn.spinning import SETTINGS, SOFT_PAUSE, Spin
 from graphlab.ir.errors import BackendError
+from graphlab.ir.process import brief_openmp_spin
 
 _ADVICE = "Install onednn-cpu-gomp (Linux on x86-64), or set GRAPHLAB_DNNL to the path of a libdnnl of version 3."
+_REMEDIES = {
+    "libgomp.so": "It needs the system's OpenMP runtime: install the package libgomp1, or libgomp on Fedora and conda.",
+    **dict.fromkeys(("CXXABI", "GLIBCXX"), "Set LD_PRELOAD to the libstdc++.so.6 that came with it."),
+}
+_SOFT_PAUSE = 1
 _opened: dict[str, Library] = {}
 
 
@@ -49,14 +54,22 @@ class Library:
         self.c.dnnl_memory_desc_get_size.restype = c_size_t
         self.c.dnnl_primitive_desc_query_md.restype = c_void_p
         self.engine = c_void_p()  # Never destroyed: at exit, objects that point to it die in any order.
-        self.call("engine_create", byref(self.engine), codes.CPU_ENGINE, c_size_t(0))
+        if status := self.c.dnnl_engine_create(byref(self.engine), codes.CPU_ENGINE, c_size_t(0)):
+            raise BackendError(
+                f"{path} loads, but cannot start its CPU engine (status {status}). It may be a build for SYCL or for "
+                f"GPUs alone. {_ADVICE}"
+            )
         self.has_vnni = bool(self.c.dnnl_get_effective_cpu_isa() & codes.VNNI_BITS)
         self.get_threads: Callable[[], int] = getattr(self.c, "omp_get_max_threads", lambda: 1)
         self.set_threads: Callable[[int], object] = getattr(self.c, "omp_set_num_threads", lambda count: None)
+        asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+        self.default_threads: int = (asked.isdecimal() and int(asked)) or getattr(
+            self.c, "omp_get_num_procs", lambda: 1
+        )()
+        """Not OpenMP's current number, which PyTorch may have set."""
         if hasattr(self.c, "omp_pause_resource_all") and hasattr(os, "register_at_fork"):
             # A child would wait for ever on the pool's threads, which a fork does not copy.
-            os.register_at_fork(before=partial(self.c.omp_pause_resource_all, SOFT_PAUSE))
-        self.spin = Spin.of(self.c)
+            os.register_at_fork(before=partial(self.c.omp_pause_resource_all, _SOFT_PAUSE))
 
     def call(self, function: str, *arguments: Any) -> None:
         """Floats are passed as ``float``, and tuples as ``dnnl_dims_t``."""
@@ -75,14 +88,8 @@ class Library:
 
 
 def _open(path: str) -> ctypes.CDLL:
-    """OpenMP reads its settings as it loads. The user's own come first."""
-    settings = SETTINGS if os.environ.keys().isdisjoint(SETTINGS) else {}
-    os.environ.update(settings)
-    try:
+    with brief_openmp_spin():
         return ctypes.CDLL(path)
-    finally:
-        for name in settings:
-            os.environ.pop(name, None)
 
 
 def _installed() -> str:
@@ -106,6 +113,5 @@ def library() -> Library:
     try:
         return _opened.setdefault(path, Library(path))
     except (OSError, AttributeError) as error:
-        stale = "CXXABI" in str(error) or "GLIBCXX" in str(error)
-        advice = "Set LD_PRELOAD to the libstdc++.so.6 that came with it." if stale else _ADVICE
+        advice = next((advice for sign, advice in _REMEDIES.items() if sign in str(error)), _ADVICE)
         raise BackendError(f"cannot load oneDNN from {path}: {error}. {advice}") from None

@@ -11,14 +11,14 @@ from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.elementwise import running_input
 from graphlab.backends.onednn.epilogue import ACTIVATIONS, ARITHMETIC
 from graphlab.backends.onednn.integers import BYTES, Encoding, IntegerWeights, against_int8
+from graphlab.backends.onednn.invalid import can_notice
 from graphlab.ir.node import Node
 from graphlab.ir.origins import name_of
 from graphlab.passes.chains import Chain, optional, up_to
 
-_COARSE = ("softplus", "log_softmax")
-"""oneDNN rounds their tiny results away, which is a fair price only for fusing with a product."""
-ELEMENTWISE = ("batch_norm", *ARITHMETIC, *(op for op in ACTIVATIONS if op not in _COARSE), "quantize")
-_POST_OPS = (up_to(7, *ELEMENTWISE, "softplus"),)
+_COARSE = ("elu", "softplus", "log_softmax")
+ELEMENTWISE = ("batch_norm", *ARITHMETIC, *ACTIVATIONS, "quantize")
+_POST_OPS = (up_to(7, *ELEMENTWISE),)
 
 KERNELS: Mapping[str, Callable[[KernelBuilder, Node], Kernel]] = {
     "conv": convolution.convolution,
@@ -56,6 +56,7 @@ PATTERNS = (*_FUSIONS, Chain(tuple(op for op in KERNELS if not any(op in chain.h
 SMALL = 2048
 """On fewer elements than this, an elementwise operator or a reduction is quicker in NumPy."""
 _ANY_DTYPE = ("max_pool", "concat", "reshape", "quantize")
+_KEEP_NAN = {*ARITHMETIC, "conv", "conv_transpose", "matmul", "batch_norm", "avg_pool", "place", "concat", "reshape"}
 _EITHER_SIDE = ("add", "subtract", "multiply")
 _WIDEST_STEP = 4096
 _LARGEST = 2**31 - 1
@@ -81,6 +82,8 @@ def _against_types(node: Node) -> str | None:
         return None if is_known else "oneDNN's int8 matmul needs a constant matrix, and one zero point for its input"
     if node.op == "cast":
         return None if node.outputs[0].type.dtype == FLOAT else "oneDNN's post-ops compute in float32"
+    if node.op not in _KEEP_NAN and not can_notice():
+        return f"oneDNN's {node.op} may lose a NaN, which only x86 processors under OpenMP report"
     allowed = (FLOAT, *BYTES) if node.op in _ANY_DTYPE else (FLOAT,)
     dtype = next((value.type.dtype for value in values if value.type.dtype not in allowed), None)
     return None if dtype is None else f"{dtype} is not supported by oneDNN's {node.op}"

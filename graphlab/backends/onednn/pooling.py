@@ -14,9 +14,13 @@ from graphlab.backends.onednn.codes import Algorithm, Argument, Propagation
 from graphlab.backends.onednn.convolution import as_image
 from graphlab.backends.onednn.primitives import DnnlPrimitive
 from graphlab.ir.node import Node
+from graphlab.ir.types import Array
 from graphlab.ops.windows import Window
 
 _WIDEST_WINDOW = 1024
+_LOWEST = np.finfo(FLOAT).min
+_BLOCK = 256
+"""oneDNN adds one term at a time in float32, so a sum of more than a few such blocks is taken block by block."""
 _LONGEST_ROW = 4096
 """Beyond this, NumPy's pairwise sum of a contiguous row is as quick and more accurate."""
 
@@ -52,7 +56,17 @@ def _pool(
 def pooling(builder: KernelBuilder, node: Node) -> Kernel:
     source = as_image(builder, builder.input(node.inputs[0]))
     result = builder.output(node.outputs[0], channels_last(node.outputs[0].type.shape))
-    return builder.finish(_pool(builder, _algorithm(node), source, result, node.attrs["window"]))
+    primitive = _pool(builder, _algorithm(node), source, result, node.attrs["window"])
+    if node.op == "max_pool" and result.dtype == FLOAT:
+        _check_maxima(builder, primitive, result)
+    return builder.finish(primitive)
+
+
+def _check_maxima(builder: KernelBuilder, primitive: DnnlPrimitive, maxima: Buffer) -> None:
+    """oneDNN starts each maximum from the lowest finite number, where NumPy's may be minus infinity."""
+    if not primitive.is_generated:
+        raise Declined("oneDNN's max pooling with this window would pass over a NaN")
+    builder.doubt_if(lambda array: array.min() == _LOWEST, maxima)
 
 
 def pooling_gradient(builder: KernelBuilder, node: Node) -> Kernel:
@@ -68,8 +82,32 @@ def pooling_gradient(builder: KernelBuilder, node: Node) -> Kernel:
         maxima = builder.temporary(head.shape, FLOAT, head.strides)
         arguments[Argument.WORKSPACE] = places = builder.blocked(forward.descriptor(Argument.WORKSPACE))
         builder.run(forward, {Argument.SOURCE: source, Argument.DESTINATION: maxima, Argument.WORKSPACE: places})
+        _check_maxima(builder, forward, maxima)
     builder.run(primitive, arguments)
     return builder.finish(primitive)
+
+
+def _means(builder: KernelBuilder, source: Buffer, result: Buffer, length: int) -> DnnlPrimitive:
+    """Of each ``length`` places along the middle one of three axes. Zeros fill up the last."""
+    window = Window.of([length, 1], [length, 1], pads=[(0, -source.shape[1] % length), (0, 0)])
+    source, result = (
+        as_image(builder, buffer.viewed_as((*buffer.shape[:2], 1, buffer.shape[2])).transpose((0, 3, 1, 2)))
+        for buffer in (source, result)
+    )
+    return _pool(builder, Algorithm.AVERAGE_WITH_PADDING, source, result, window)
+
+
+def sum_in_blocks(builder: KernelBuilder, source: Buffer, result: Buffer, divisor: int) -> DnnlPrimitive:
+    """The sum along the middle one of three axes, over ``divisor``."""
+
+    def finish(means: Array, out: Array) -> None:
+        out[...] = (means.sum(1, np.float64, keepdims=True) * _BLOCK).astype(FLOAT) / np.float32(divisor)
+
+    outer, length, inner = source.shape
+    means = builder.temporary((outer, -(-length // _BLOCK), inner))
+    primitive = _means(builder, source, means, _BLOCK)
+    builder.compute(finish, means, result)
+    return primitive
 
 
 def reduction(builder: KernelBuilder, node: Node) -> Kernel:
@@ -92,12 +130,10 @@ def reduction(builder: KernelBuilder, node: Node) -> Kernel:
         algorithm = Algorithm.SUM if node.op == "sum" else Algorithm.MEAN
         primitive = DnnlPrimitive.of("reduction", algorithm, source.descriptor, result.descriptor, 0.0, 0.0)
         builder.run(primitive, {Argument.SOURCE: source, Argument.DESTINATION: result})
+    elif length > 4 * _BLOCK:
+        primitive = sum_in_blocks(builder, source, result, length if node.op == "mean" else 1)
     elif node.op == "mean":
-        source, result = (
-            as_image(builder, buffer.viewed_as((*buffer.shape[:2], 1, inner)).transpose((0, 3, 1, 2)))
-            for buffer in (source, result)
-        )
-        primitive = _pool(builder, Algorithm.AVERAGE_WITHOUT_PADDING, source, result, Window.of([length, 1]))
+        primitive = _means(builder, source, result, length)
     else:
         ones = Buffer.holding(np.ones((1, 1, length), FLOAT))
         primitive = DnnlPrimitive.of("matmul", ones.descriptor, source.descriptor, None, result.descriptor)

@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from graphlab.backends.base import Call, Declined, Strides
+from graphlab.backends.base import Call, Declined, Doubtful, Strides
 from graphlab.backends.onednn import codes
 from graphlab.backends.onednn.codes import Argument, Query
+from graphlab.backends.onednn.invalid import flag_reader
 from graphlab.backends.onednn.library import NativeObject, library
 from graphlab.ir.errors import BackendError
 from graphlab.ir.types import DType, Shape
@@ -106,7 +107,7 @@ class DnnlPrimitive:
         given = (
             [arguments[0], dnnl.engine, arguments[1], dnnl.engine] if kind == "reorder" else [dnnl.engine, *arguments]
         )
-        self.kind = kind
+        self.kind, self._threads = kind, dnnl.get_threads()
         self._description = dnnl.create("primitive_desc", f"{kind}_primitive_desc_create", *given, attributes.create())
         self._as_parameter_ = self._description._as_parameter_
         name = c_char_p()
@@ -128,6 +129,11 @@ class DnnlPrimitive:
         """Whether this is oneDNN's last resort, which is a hundred times slower than its kernels."""
         return self.implementation.startswith("ref")
 
+    @property
+    def is_generated(self) -> bool:
+        """Whether it is all machine code of oneDNN's making. Its compiled C++ compares a NaN without raising a flag."""
+        return self.implementation.startswith(("jit", "brg"))
+
     def descriptor(self, argument: int) -> Descriptor:
         """How it wants an argument laid out."""
         if argument not in self._chosen:
@@ -141,7 +147,10 @@ class DnnlPrimitive:
         return library().create("primitive", "primitive_create", self)
 
     def bind(self, arguments: Mapping[int, tuple[Descriptor, int]]) -> tuple[Call, Mapping[int, NativeObject]]:
-        """A call on the memory at these addresses, which the caller must keep alive, and its memory objects."""
+        """A call on the memory at these addresses, which the caller must keep alive, and its memory objects.
+
+        The call raises ``Doubtful`` if it has met a NaN, or if other code has since the last one.
+        """
         dnnl = library()
         memories = {
             argument: dnnl.create("memory", "memory_create", descriptor, dnnl.engine, c_void_p(address))
@@ -152,10 +161,15 @@ class DnnlPrimitive:
         stream = dnnl.create("stream", "stream_create", dnnl.engine, codes.IN_ORDER)
         code = self.code  # Held below, as a thread that generates it at the same moment replaces the attribute.
         execute, given = dnnl.c.dnnl_primitive_execute, (code._as_parameter_, stream._as_parameter_)
+        read_flags, raised = flag_reader(self._threads)
 
         def call(_owned: object = (self, code, stream, memories), count: int = len(memories)) -> None:
             if status := execute(*given, count, table):
                 raise BackendError(f"oneDNN's {self.kind} failed with status {status}")
+            read_flags()
+            if raised:
+                raised.value = False
+                raise Doubtful
 
         return call, memories
 

@@ -20,7 +20,6 @@ from graphlab.backends.onednn.epilogue import (
     Unary,
     as_vector,
     grid_of,
-    linear,
     read_operations,
     settle_operands,
 )
@@ -32,6 +31,9 @@ from graphlab.ir.node import Node, Value
 from graphlab.ir.types import Array, Shape
 
 INT8, UINT8, INT32 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int32)
+_BOUNDING = (Algorithm.CLIP, Algorithm.HARD_SIGMOID)
+_LARGEST_REGROUPED = 2.0**16
+"""A larger factor might overflow the weights, and a larger bias may be there to round the sum."""
 
 
 @dataclass(frozen=True)
@@ -79,27 +81,47 @@ def unsigned(builder: KernelBuilder, source: Buffer) -> tuple[Buffer, int]:
 
 
 def _affine_terms(step: Operation, axis: int) -> tuple[Array, Array] | None:
-    """A step that multiplies each channel by a constant and adds another."""
+    """A step that multiplies each channel by a constant and adds another. A division stays, to remain exact."""
     if isinstance(step, Unary):
         return (np.float32(step.alpha), np.float32(step.beta)) if step.algorithm == Algorithm.LINEAR else None
     vector = as_vector(step.operand, axis) if step.operand.is_constant else None
-    if vector is None:
+    if vector is None or step.algorithm == Algorithm.DIVIDE:
         return None
-    if step.algorithm in (Algorithm.ADD, Algorithm.SUBTRACT):
-        return np.float32(1), vector.array() if step.algorithm == Algorithm.ADD else -vector.array()
-    return vector.array() if step.algorithm == Algorithm.MULTIPLY else 1 / vector.array(), np.float32(0)
+    if step.algorithm == Algorithm.MULTIPLY:
+        return vector.array(), np.float32(0)
+    return np.float32(1), vector.array() if step.algorithm == Algorithm.ADD else -vector.array()
 
 
-def _fold(product: Product, operations: list[Operation], scales: bool) -> tuple[Array, Array]:
-    """Take the leading constant steps off ``operations``, as a factor and a bias for each channel."""
+def _are_round_numbers(weights: Array) -> bool:
+    """Whether a sample is small integers times a power of two, as in a blur. Their products may well be exact."""
+    sample = weights.flat[:: weights.size // 1021 + 1]
+    scaled = np.ldexp(sample, 12 - np.frexp(np.abs(sample).max())[1])
+    return bool((scaled == np.rint(scaled)).all())
+
+
+def _fold(product: Product, operations: list[Operation], may_be_exact: bool) -> tuple[Array, Array]:
+    """Take the leading constant steps off ``operations``, as a factor and a bias for each channel.
+
+    That changes the order of rounding, so a product that ``may_be_exact`` takes nothing but one bias.
+    """
     channels = product.destination.shape[product.channel_axis]
     factor, bias = np.ones(channels, FLOAT), np.zeros(channels, FLOAT)
     while operations and (terms := _affine_terms(operations[0], product.channel_axis)):
-        if not (np.isfinite(terms[0]).all() and (scales or np.all(terms[0] == 1))):
+        is_regrouped = bias.any() or np.any(terms[0] != 1)
+        is_moderate = np.abs(bias).max() < _LARGEST_REGROUPED and np.abs(factor * terms[0]).max() < _LARGEST_REGROUPED
+        if is_regrouped and (may_be_exact or not is_moderate):
             break
         factor, bias = factor * terms[0], bias * terms[0] + terms[1]
         del operations[0]
     return factor, bias
+
+
+def _may_be_exact(product: Product) -> bool:
+    """Weights that vary may be anything. An int8 product is scaled after its exact sum, so folding spares that."""
+    weights = product.node.inputs[1].constant
+    if not (weights and _is_packed_once(product)):
+        return True
+    return product.source.dtype == FLOAT and weights.prepared("round numbers", _are_round_numbers)
 
 
 def _bias(builder: KernelBuilder, product: Product, operations: list[Operation], folded: Array) -> Buffer | None:
@@ -173,17 +195,6 @@ def _zero_point(builder: KernelBuilder, value: Value, shift: int) -> Buffer | No
     return widened
 
 
-def _simplified(operations: Sequence[Operation]) -> list[Operation]:
-    """With fewer multiplications. A sum of products is rounded in any case, so these may be regrouped."""
-    result: list[Operation] = []
-    for step in operations:
-        if isinstance(step, Binary) and step.algorithm == Algorithm.DIVIDE and step.operand.is_constant:
-            divisor = step.operand.unbroadcast()
-            step = linear(float(1 / divisor.array().ravel()[0])) if divisor.size == 1 else step
-        result.append(step)
-    return result
-
-
 def _addend_to_overwrite(builder: KernelBuilder, operations: Sequence[Operation], destination: Buffer) -> Binary | None:
     """An addition whose operand nothing else needs, and that lies exactly as the result will."""
     group = builder.group
@@ -208,8 +219,9 @@ def finish_product(builder: KernelBuilder, product: Product) -> Kernel:
     node, source, destination = product.node, product.source, product.destination
     is_int8 = source.dtype != FLOAT
     reshaping = partial(builder.reshaped, shape=destination.shape, role="operand")
-    operations = _simplified(read_operations(builder, tail_of(builder, node), node.outputs[0], reshaping))
-    factor, folded_bias = _fold(product, operations, scales=_is_packed_once(product))
+    is_rescaled = is_int8 and node.op != "integer_matmul"
+    operations = read_operations(builder, tail_of(builder, node), node.outputs[0], reshaping, is_rescaled)
+    factor, folded_bias = _fold(product, operations, _may_be_exact(product))
     bias = _bias(builder, product, operations, folded_bias)
     if is_int8:
         weights, arguments, attributes = _integer_operands(builder, product, factor)
@@ -230,6 +242,8 @@ def finish_product(builder: KernelBuilder, product: Product) -> Kernel:
     choice, best = first_optimized(partial(weights.primitive, partial(create, post_ops)) for post_ops in choices)
     if best.is_reference and len(builder.group.nodes) > 1:
         raise Declined(f"oneDNN has no quick {best.kind.removesuffix('_forward')} that fuses these, for these shapes")
+    if not (is_int8 or best.is_generated) and any(step.algorithm in _BOUNDING for step in operations):
+        raise Declined("for these shapes, oneDNN's fused kernel would turn a NaN into a bound")
     if _misreads_operands(best, product) and any(isinstance(step, Binary) for step in operations):
         raise Declined("on this CPU, oneDNN's grouped int8 convolution fuses an operand only for channels in eights")
     if addend and choice == 0 and isinstance(addend.operand.home, Value):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphlab.backends.base import Backend, Declined
+from graphlab.backends.base import Backend, Declined, Doubtful
 from graphlab.backends.onednn.buffers import Buffer
 from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.codes import Argument
@@ -83,7 +84,8 @@ class ConstantWeights:
         buffers |= {Argument.SCALES_OF | Argument.SOURCE: Buffer.holding(self.factors[0])} if self.factors else {}
         buffers |= {Argument.SCRATCHPAD: scratch} if scratchpad.nbytes else {}
         pack, _ = reorder.bind({key: (each.descriptor, each.address_in(each.home)) for key, each in buffers.items()})
-        pack()
+        with suppress(Doubtful):  # A copy loses no NaN.
+            pack()
         return _Packed(self._key, primitive.implementation, target)
 
 

@@ -11,11 +11,11 @@ from typing import Any
 from graphlab.debugger.reports.flops import count_flops
 from graphlab.debugger.reports.idle_nodes import Idleness, is_control
 from graphlab.debugger.reports.planning import all_steps, stretches_for
-from graphlab.ir.collector import collector_paused
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph, NodeLike
 from graphlab.ir.node import Node, Value
+from graphlab.ir.process import collector_paused
 from graphlab.ir.types import TensorType
 from graphlab.passes.contraction import consumers
 from graphlab.passes.infer import infer
@@ -128,7 +128,7 @@ def partition_by_support(graph: Graph, inputs: Any, supported: Collection[str] |
     return partition_by_selector(graph, inputs, partial(Supported, supported), "accelerator")
 
 
-@collector_paused()
+@collector_paused
 def partition_by_plan(plan: Plan, inputs: Any) -> Partition:
     """The steps of the compiled plan itself."""
     graph, stretches = plan.graph, stretches_for(plan, inputs)

@@ -14,10 +14,10 @@ from graphlab.frontend.base.trees import flatten
 from graphlab.frontend.capture.call_log import CallLog
 from graphlab.frontend.dispatch.handles import Stored, TracingError
 from graphlab.frontend.inspection.escapes import instruction_at, span
-from graphlab.ir.collector import collector_paused, defer_full_collections
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import Graph
+from graphlab.ir.process import collector_paused
 from graphlab.ops.guard import GUARD
 
 
@@ -48,13 +48,11 @@ class Recording(CallLog, Displayable):
         self.home = user_frame()
         self._start = self.home.f_lasti
         mode.recordings += (self,)
-        self._resume_collections = defer_full_collections()
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         mode = this_thread.mode
         mode.recordings = tuple(other for other in mode.recordings if other is not self)
-        self._resume_collections()
         end = self.home.f_lasti if self.home else 0
         self.optional.update((call, None) for call, at in self.branches.items() if not self._start <= at <= end)
         self.home, self.error, self._built = None, error, None
@@ -87,7 +85,7 @@ class Recording(CallLog, Displayable):
         self._built = None
 
     @property
-    @collector_paused()
+    @collector_paused
     def graph(self) -> Graph:
         """The graph so far. If a call failed and ended the block, that call is its last node."""
         if self._built is None or self._built[0] != len(self.calls):
