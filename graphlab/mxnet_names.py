@@ -5,8 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from graphlab.frontend.base.sites import user_site
-from graphlab.frontend.inspection.escapes import instruction_at
+from graphlab.frontend.base.sites import operation_at, user_site
 from graphlab.ir.errors import MissingName, UnsupportedError
 
 _ALIASES = {
@@ -44,6 +43,6 @@ def look_up(name: str) -> Any:
         return getattr(module, member) if member else module
     for names, reason in _OUT_OF_SCOPE.items():
         if name in names.split():
-            is_import = instruction_at(user_site()).opname == "IMPORT_FROM"
+            is_import = operation_at(user_site()) == "IMPORT_FROM"
             raise (_MissingModule if is_import else MissingName)(reason)
     raise AttributeError(f"module 'graphlab' has no attribute {name!r}")

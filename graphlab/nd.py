@@ -105,7 +105,7 @@ def save(fname: Any, data: Any) -> None:
     def values(item: Any) -> Any:
         if not isinstance(item, BaseArray | np.ndarray):
             raise InputError(f"only arrays can be saved, not {type(item).__name__}")
-        return item._on_host() if isinstance(item, BaseArray) else item
+        return item.asnumpy() if isinstance(item, BaseArray) else item
 
     if isinstance(data, Mapping):
         arrays: Any = {key: values(item) for key, item in data.items()}

@@ -10,12 +10,21 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from graphlab.ir.errors import InputError
+
 Array: TypeAlias = Any
 """A NumPy or CuPy array."""
 DType: TypeAlias = "np.dtype[Any]"
 Shape: TypeAlias = tuple[int, ...]
 Dimension: TypeAlias = int | str | None
 """A size, the name of a size, or unknown."""
+
+
+def refuse_masked(item: object) -> None:
+    if type(item).__module__.startswith("numpy.ma"):
+        raise InputError(
+            "a graph cannot honour a masked array's mask; pass its filled() values, or the mask as an input"
+        )
 
 
 def is_float(dtype: DType) -> bool:

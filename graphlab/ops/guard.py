@@ -14,8 +14,8 @@ from graphlab.ops.resources import Context
 
 COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "ge": ">=", "gt": ">"}
 
-_TOLERANCE = 1e-3
-"""Of the largest element. Another backend rounds differently, and that must not trip a guard."""
+_ROUNDINGS, _LOOSEST = 256, 1e-3
+"""The margin, relative to the largest element. Another backend rounds differently, and that must not trip a guard."""
 
 
 def _infer(x: TensorType, *then: TensorType, test: str | None = None, **attrs: Any) -> TensorType:
@@ -28,7 +28,7 @@ def _infer(x: TensorType, *then: TensorType, test: str | None = None, **attrs: A
 def _is_near(xp: Any, x: Array, then: Array) -> bool:
     if x.shape != then.shape or x.dtype.kind != "f" or not x.size:
         return x.shape == then.shape and bool((x == then).all())
-    margin = _TOLERANCE * xp.where(xp.isfinite(then), xp.abs(then), 0).max()
+    margin = min(_ROUNDINGS * np.finfo(x.dtype).eps, _LOOSEST) * xp.where(xp.isfinite(then), xp.abs(then), 0).max()
     return bool(((xp.abs(x - then) <= margin) | (x == then) | (xp.isnan(x) & xp.isnan(then))).all())
 
 

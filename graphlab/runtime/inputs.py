@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping, Sequence, ValuesView
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from graphlab.ir.errors import InputError, ShapeError
 from graphlab.ir.graph import Graph, the_only
 from graphlab.ir.node import Value
 from graphlab.ir.phrases import some
-from graphlab.ir.types import Array, TensorType, is_float
+from graphlab.ir.types import Array, TensorType, is_float, refuse_masked
 from graphlab.passes.infer import infer
 
 
@@ -63,6 +64,8 @@ def is_shape(item: Any) -> bool:
 def _assign(graph: Graph, inputs: Any) -> dict[Value, Any]:
     if inputs is None:
         return {}
+    if isinstance(inputs, str | PathLike):
+        raise InputError(f"inputs are arrays, not the path {str(inputs)!r}; read an .npz file with dict(np.load(path))")
     if isinstance(inputs, Mapping):
         leaves: dict[str, list[Value]] = {}
         for leaf in graph.leaves:
@@ -100,6 +103,7 @@ def _expectation(graph: Graph) -> str:
 def as_array(item: Any) -> Array:
     """An array of the host or a GPU, from anything array-like, without a copy where none is needed."""
     if isinstance(item, np.ndarray):
+        refuse_masked(item)
         return item
     if hasattr(item, "_as_feed"):
         return item._as_feed()

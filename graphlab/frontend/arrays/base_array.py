@@ -7,15 +7,16 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from graphlab.dialects.numpy.indexing import GETITEM, SETITEM, Spec, split_index
 from graphlab.frontend.autograd import backward
 from graphlab.frontend.base.calls import Variable
 from graphlab.frontend.base.devices import CPU, Device, as_device, copy_to
 from graphlab.frontend.base.mode import changed, this_thread
-from graphlab.frontend.base.sites import is_item_assignment, source_of, user_site
-from graphlab.frontend.capture.guards import escape, guard, guard_unless_shown, watched
+from graphlab.frontend.base.sites import operation_at, source_of, user_site
+from graphlab.frontend.capture.guards import escape, escape_exactly, escape_shape, guard, watched
 from graphlab.frontend.capture.recording import Recording
-from graphlab.frontend.capture.tracer import Trace
 from graphlab.frontend.dispatch.handles import (
     PLAIN_ARRAY_ADVICE,
     GradientSlot,
@@ -63,11 +64,7 @@ class BaseArray(Stored):
 
     @property
     def shape(self) -> Shape:
-        mode = this_thread.mode
-        if isinstance(self._maker, Trace) and self._term and self._term.call in self._maker.guessed:
-            raise TracingError("the shape of this traced array depends on data, so it is not known yet")
-        for log in (mode.trace,) if mode.trace else mode.recordings:
-            log.read_shapes = True
+        escape_shape(self)
         return self._meta.type.shape
 
     @property
@@ -98,6 +95,12 @@ class BaseArray(Stored):
         return (self[index] for index in range(len(self)))
 
     def _as_feed(self, purpose: str = "read") -> Array:
+        """The data, for code that a recording does not see into."""
+        data = self._values(purpose)
+        escape(self)
+        return data
+
+    def _values(self, purpose: str) -> Array:
         """The data, which must not be written to."""
         data = self._data if self._view is None else self._current()._data
         if data is None:
@@ -105,7 +108,7 @@ class BaseArray(Stored):
         return data
 
     def _on_host(self) -> Array:
-        return copy_to(self._as_feed("turned into a NumPy array"), CPU)
+        return copy_to(self._values("turned into a NumPy array"), CPU)
 
     def asnumpy(self) -> Array:
         """A copy of the values as a NumPy array."""
@@ -119,7 +122,7 @@ class BaseArray(Stored):
         assert source is not None
         if self._data is None:
             raise plain_array_needed()
-        array = self._on_host()
+        array = self.asnumpy()
         for recording in this_thread.mode.recordings:
             recording.notes[f"A value left the recording as a NumPy array at {source}."] = None
             message = f"A value leaves the recording here; if that is meant, use asnumpy(). {PLAIN_ARRAY_ADVICE}"
@@ -127,12 +130,10 @@ class BaseArray(Stored):
         return array if dtype is None else array.astype(dtype, copy=False)
 
     def tolist(self) -> Any:
-        listed = self._on_host().tolist()
-        escape(self)
-        return listed
+        return self.asnumpy().tolist()
 
     def _element(self, purpose: str) -> Any:
-        data = self._as_feed(purpose)
+        data = self._values(purpose)
         if data.size != 1:
             raise ShapeError(f"only an array of one element can be {purpose}, but this one has shape {data.shape}")
         return data.item()
@@ -145,14 +146,14 @@ class BaseArray(Stored):
         return bool(self._meta.type.size and guard(self, bool(self._element("used as a condition"))))
 
     def __float__(self) -> float:
-        if (self._data is None or this_thread.mode.recordings) and is_item_assignment(user_site()):
+        if (self._data is None or this_thread.mode.recordings) and operation_at(user_site()) == "STORE_SUBSCR":
             self.__array__()
         number = float(self._element("turned into a number"))
         escape(self, number)
         return number
 
     def __int__(self) -> int:
-        return int(guard_unless_shown(self, int(self._element("turned into a number"))))
+        return int(escape_exactly(self, int(self._element("turned into a number"))))
 
     def __index__(self) -> int:
         if self._meta.type.dtype.kind not in "iu":
@@ -160,7 +161,11 @@ class BaseArray(Stored):
         return int(guard(self, int(self._element("used as an index"))))
 
     def __format__(self, spec: str) -> str:
-        return format(self._element("formatted as a number"), spec) if spec else str(self)
+        if not spec:
+            return str(self)
+        text = format(self._element("formatted as a number"), spec)
+        escape(self)
+        return text
 
     def _normalized(self, spec: Spec) -> Spec:
         """What indexing by ``spec`` means for this flavour, in NumPy's terms."""
@@ -196,9 +201,12 @@ class BaseArray(Stored):
         if (part := self._part(key)) is None:
             part, spec, tensors = self._split_index(key)
             if part is None:
-                return apply(GETITEM, self, *tensors, spec=spec)  # type: ignore[no-any-return]
+                return self._selected(spec, tensors)  # type: ignore[no-any-return]
         result: Self = part.read(self)
-        return result._view_of(self, part.read, part.write, part.keeps_order) if part.is_view else result
+        return result._view_of(self, part.read, part.write, part.layout) if part.is_view else result
+
+    def _selected(self, spec: Spec, tensors: list[Any]) -> Any:
+        return apply(GETITEM, self, *tensors, spec=spec)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if (part := self._part(key)) is None:
@@ -226,7 +234,7 @@ class BaseArray(Stored):
         return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        data = self._on_host()
+        data = self.asnumpy()
         return self._copied, (data, data.dtype, self.context)
 
     def as_in_context(self, context: Device) -> Self:
@@ -239,7 +247,7 @@ class BaseArray(Stored):
         return copy_to(self._as_feed("exported"), self.context).__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
-        return self._as_feed("exported").__dlpack_device__()
+        return self._values("exported").__dlpack_device__()
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         """Give the array a ``grad``, which ``backward`` writes to, or with ``grad_req="add"`` adds to."""
@@ -264,7 +272,7 @@ class BaseArray(Stored):
             with changed(taping=False):
                 return apply(_MXNET["BlockGrad"], base)
 
-        return read(self)._view_of(self, read, lambda base, part: part)  # type: ignore[no-any-return]
+        return read(self)._view_of(self, read, lambda base, part: part, np.asarray)  # type: ignore[no-any-return]
 
     def backward(self, out_grad: Any = None, retain_graph: bool = False, train_mode: bool = True) -> None:
         """Compute the gradients of this array, or of its sum, for every array that has one attached."""

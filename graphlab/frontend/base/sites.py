@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphlab.ir.errors import GraphlabError
 from graphlab.ir.source import Source
 
 Site: TypeAlias = tuple[CodeType, int]
@@ -47,6 +48,12 @@ def source_of(site: Site | Source | None) -> Source | None:
     return _describe(site[0].co_filename, *site)[0] if isinstance(site, tuple) else site
 
 
+def located(kind: type[GraphlabError], message: str) -> GraphlabError:
+    """An error about the user's call, where there is no node to blame."""
+    source = source_of(user_site())
+    return kind(f"{message}\n  {source}:\n    {source.text}" if source else message)
+
+
 def assigned_names(site: Site | Source | None, caller: Site | None = None) -> tuple[str, ...]:
     """The variables that the result of the expression at ``site`` is assigned to: several if it is unpacked."""
     names = _describe(site[0].co_filename, *site)[1] if isinstance(site, tuple) else ()
@@ -55,13 +62,9 @@ def assigned_names(site: Site | Source | None, caller: Site | None = None) -> tu
     return () if caller is None or caller[0].co_filename.startswith(LIBRARIES) else assigned_names(caller)
 
 
-def is_item_assignment(site: Site) -> bool:
-    return dis.opname[site[0].co_code[site[1]]] == "STORE_SUBSCR"
-
-
-def is_operator(site: Site) -> bool:
-    """Whether the code at ``site`` is one of Python's binary operators, rather than a call."""
-    return dis.opname[site[0].co_code[site[1]]] in ("BINARY_OP", "COMPARE_OP")
+def operation_at(site: Site) -> str:
+    """The name of the instruction, such as ``"BINARY_OP"`` for one of Python's operators."""
+    return dis.opname[site[0].co_code[site[1]]]
 
 
 @lru_cache(maxsize=64)

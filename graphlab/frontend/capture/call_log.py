@@ -45,6 +45,8 @@ class CallLog:
         self.read_shapes = False
         """Whether the code looked at a shape, and so may have built it into the graph."""
         self.members: set[Call | None] = set()
+        self.guessed: set[Call | None] = set()
+        """The calls whose results have shapes that depend on data."""
         self.home: FrameType | None = None
 
     def read(self, array: Stored) -> Term:
@@ -66,6 +68,8 @@ class CallLog:
     def add(self, call: Call, results: Sequence[Stored], mode: Mode) -> None:
         self.calls.append(call)
         self.members.add(call)
+        if self.guessed and any(term.call in self.guessed for term in call.inputs):
+            self.guessed.add(call)
 
     def leaves(
         self, terms: Iterable[Term], kind: ValueKind, with_data: bool = True, before: Sequence[Value] = ()

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.frontend.dispatch.handles import Stored
-from graphlab.frontend.inspection.expressions import PERHAPS_VALUE, VALUE, Expression
+from graphlab.frontend.inspection.expressions import UNCHANGED, Expression
 from graphlab.ops.guard import COMPARISONS
 
 TESTS = {symbol: test for test, symbol in COMPARISONS.items()}
@@ -43,12 +43,12 @@ def without_not(test: Expression) -> Expression:
 def only_compares(test: Expression) -> bool:
     """Whether the value, unchanged, is tested or compared."""
     parts = test.parts if test.kind == "operator" and test.detail in TESTS else (test,)
-    return all(part in (VALUE, PERHAPS_VALUE) for part in parts if part.depends)
+    return all(part.kind in UNCHANGED for part in parts if part.depends)
 
 
 def repeat(test: Expression, frames: Sequence[FrameType], value: Any) -> Any:
     """Evaluate ``test`` in the last of ``frames``, which each return to the next. Nothing of the user's is called."""
-    if test == VALUE:
+    if test.kind == "value":
         return value
     if test.kind == "constant":
         return test.detail

@@ -14,15 +14,16 @@ import numpy as np
 
 from graphlab.frontend.base.devices import CPU, copy_to
 from graphlab.frontend.base.mode import changed, this_thread
-from graphlab.frontend.base.sites import is_operator, user_frame, user_site
+from graphlab.frontend.base.sites import operation_at, user_frame, user_site
 from graphlab.frontend.capture.conditions import TESTS, Unrepeatable, only_compares, repeat, without_not
-from graphlab.frontend.dispatch.handles import Stored
-from graphlab.frontend.dispatch.invoke import note
+from graphlab.frontend.dispatch.handles import Stored, TracingError
+from graphlab.frontend.dispatch.invoke import apply, note
 from graphlab.frontend.dispatch.operands import constant_term
-from graphlab.frontend.inspection.escapes import Flow, flows
-from graphlab.frontend.inspection.expressions import VALUE, Expression
+from graphlab.frontend.inspection.escapes import Fate, frames_up_to
+from graphlab.frontend.inspection.expressions import Expression
 from graphlab.ir.errors import GraphlabError
 from graphlab.ops.guard import COMPARISONS, GUARD
+from graphlab.ops.registry import operators
 
 
 def is_recorded() -> bool:
@@ -31,7 +32,9 @@ def is_recorded() -> bool:
 
 def guard(array: Stored, expected: Any, **comparison: Any) -> Any:
     """Give back ``expected``: what the array's one element is, or with ``test`` and ``against``, how it compares."""
-    if is_recorded():
+    if not is_recorded():
+        escape(array)
+    else:
         with changed(taping=False):
             note(GUARD, [array], {"expected": expected, **comparison}, None, [Stored(None, array._meta)], None)
     return expected
@@ -55,72 +58,102 @@ def _as_numpy(array: Any, number: Any) -> Any:
     )
 
 
-def _guard_test(array: Stored, number: Any, test: Expression, frames: list[FrameType]) -> None:
-    """Guard the outcome of ``test`` where it can be made again in the graph, and otherwise the whole value."""
+def _guard_outcome(array: Stored, number: Any, test: Expression, frames: list[FrameType]) -> bool:
+    """Guard how ``test`` comes out, if it can be made again in the graph."""
     with suppress(Unrepeatable, GraphlabError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
-        if number is not None and test.detail in TESTS and test.parts[0] == VALUE and not test.parts[1].depends:
+        if number is not None and test.detail in TESTS and test.parts[0].kind == "value" and not test.parts[1].depends:
             name, against = TESTS[test.detail], repeat(test.parts[1], frames, None)
             if type(against) in (int, float):
                 guard(array, bool(getattr(operator, name)(number, against)), test=name, against=float(against))
-                return
+                return True
         with changed(taping=False, optional=True):
             outcome = repeat(test, frames, _as_numpy(array, number))
         if isinstance(outcome, Stored):
             guard(outcome, bool(outcome._data.item()))
-            return
-    _guard_whole(array)
+            return True
+    return False
 
 
-def _flows() -> list[tuple[FrameType, Flow]]:
-    return flows(user_frame(), [recording.home for recording in this_thread.mode.recordings])
+def _fate() -> tuple[Fate, list[FrameType]]:
+    """Of what the user's code is reading now, as far as the end of the outermost recording."""
+    recording = this_thread.mode.recordings[0]
+    frames = frames_up_to(user_frame(), recording.home)
+    key = tuple((frame.f_code.co_filename, frame.f_code, frame.f_lasti) for frame in frames)
+    if key not in recording.fates:
+        recording.fates[key] = Fate(frames, recording.entered if frames[-1] is recording.home else None)
+    return recording.fates[key], frames
 
 
-def _if_it_comes_back(found: list[tuple[FrameType, Flow]], make_guard: Callable[[], Any]) -> None:
-    """Make a guard that joins the graph only if an operator is called at a place that the value reaches."""
-    if places := [(frame.f_code.co_filename, flow.operations) for frame, flow in found if flow.operations]:
+def _guard_if(is_needed: bool, fate: Fate, make_guard: Callable[[], Any]) -> None:
+    """Unless it is needed anyway, the guard joins the graph only if an operator is called where the value goes."""
+    if is_needed or fate.is_lost:
+        make_guard()
+    elif fate.operations:
         with changed(optional=True):
             make_guard()
         for recording in this_thread.mode.recordings:
-            recording.frozen[recording.calls[-1]] = places
+            recording.frozen[recording.calls[-1]] = fate.operations
 
 
 def escape(array: Stored, number: Any = None, is_watched: bool = False) -> None:
     """The user's call takes the array's values, or its one ``number``. Guard whatever will depend on that."""
-    if not is_recorded():
-        return
-    found, frames = _flows(), []
-    for frame, flow in found:
-        frames.append(frame)
-        for (offset, _), test in flow.tests.items():
-            if is_watched and only_compares(without_not(test)):
-                continue
-            _guard_test(array, number, without_not(test), frames)
-            for recording in this_thread.mode.recordings:
-                if frame is recording.home:
-                    recording.branches[recording.calls[-1]] = offset
-    _if_it_comes_back(found, lambda: _guard_whole(array))
+    if trace := this_thread.mode.trace:
+        trace.seen.append((array, array._version))
+    elif this_thread.mode.recordings:
+        (fate, frames), is_needed = _fate(), False
+        for test, depth, is_assertion in fate.tests.values():
+            if not (is_watched and only_compares(test := without_not(test))):
+                is_guarded = depth is not None and _guard_outcome(array, number, without_not(test), frames[: depth + 1])
+                is_needed |= not (is_guarded or is_assertion)
+        _guard_if(is_needed, fate, lambda: _guard_whole(array))
+        if fate.reads_shape:
+            escape_shape(array)
 
 
-def guard_unless_shown(array: Stored, expected: Any, **comparison: Any) -> Any:
-    """As ``guard``, for what may count, choose or index: it goes unguarded only if it is just summed or printed."""
+def _guard_unless_shown(make_guard: Callable[[], Any]) -> None:
+    fate, _ = _fate()
+    _guard_if(not all(is_assertion for *_, is_assertion in fate.tests.values()), fate, make_guard)
+
+
+def escape_exactly(array: Stored, expected: Any) -> Any:
+    """Give back ``expected``, an integer or a truth that the user's call takes of the array."""
     if is_recorded():
-        found = _flows()
-        if found[-1][1].returned or any(flow.tests or flow.is_lost for _, flow in found):
-            return guard(array, expected, **comparison)
-        _if_it_comes_back(found, lambda: guard(array, expected, **comparison))
+        _guard_unless_shown(lambda: guard(array, expected))
+    else:
+        escape(array)
     return expected
+
+
+def escape_shape(array: Stored) -> None:
+    """The user's call takes the array's shape, which may depend on the inputs' sizes, or on their values."""
+
+    def make_guard() -> None:
+        with changed(taping=False, optional=True):
+            shape = apply(operators("mxnet")["shape_array"], array)
+        _guard_whole(shape)
+
+    mode = this_thread.mode
+    logs = (mode.trace,) if mode.trace else mode.recordings
+    for log in logs:
+        log.read_shapes = True
+    if logs and array._term and array._term.call in (array._maker or logs[0]).guessed:
+        if array._data is None:
+            raise TracingError("the shape of this traced array depends on data, so it is not known yet")
+        if not mode.trace:
+            _guard_unless_shown(make_guard)
 
 
 def watched(array: Stored, number: Any) -> Any:
     """The array's one element. Under a recording, printing it is free, and comparing it makes a guard."""
+    if is_recorded() and (not isinstance(number, Real) or isinstance(number, bool)):
+        return escape_exactly(array, bool(number))
+    escape(array, number, is_watched=True)
     if not is_recorded():
         return number
-    if not isinstance(number, Real) or isinstance(number, bool):
-        return guard_unless_shown(array, bool(number))
-    escape(array, number, is_watched=True)
     for recording in this_thread.mode.recordings:
         recording.read(array)
-    stand_in = _watched_class(type(number))(number)
+    kind: Any = type(number)
+    stand_in = _watched_class(kind)(number)
     stand_in.array = array._snapshot()
     return stand_in
 
@@ -136,11 +169,7 @@ def _guard_comparison(array: Stored, test: str, other: Any, outcome: bool) -> No
             compared = getattr(operator, test)(_as_numpy(array, None), _as_numpy(other.array, None))
         guard(compared, outcome)
 
-    found = _flows()
-    if is_operator(user_site()) or any(flow.tests for _, flow in found):
-        make_guard()
-    else:
-        _if_it_comes_back(found, make_guard)
+    make_guard() if operation_at(user_site()) == "COMPARE_OP" else _guard_unless_shown(make_guard)
 
 
 @cache

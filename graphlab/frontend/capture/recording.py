@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
 from graphlab.frontend.base.assembly import Assembly
 from graphlab.frontend.base.calls import Call, Term, free_terms, reachable
 from graphlab.frontend.base.mode import Mode, changed, this_thread
-from graphlab.frontend.base.sites import user_frame
+from graphlab.frontend.base.sites import INSTALLED, user_frame
 from graphlab.frontend.base.trees import flatten
 from graphlab.frontend.capture.call_log import CallLog
 from graphlab.frontend.dispatch.handles import Stored, TracingError
-from graphlab.frontend.inspection.escapes import instruction_at, span
+from graphlab.frontend.inspection.escapes import IN_LIBRARY, Fate
+from graphlab.frontend.inspection.flow import span
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import Graph
@@ -32,11 +32,10 @@ class Recording(CallLog, Displayable):
         self.optional: dict[Call, Call | None] = {}
         """Calls that are left out unless their results are read, each with the loop node that stands for it."""
         self.notes: dict[str, None] = {}
-        self.frozen: dict[Call, list[tuple[str, set[Hashable]]]] = {}
-        """Optional guards on values that left the graph, each with the files and spans where it would come back."""
-        self.branches: dict[Call, int] = {}
-        """Guards for jumps in the function of the ``with`` block, with offsets that may prove to lie outside it."""
-        self._start = 0
+        self.frozen: dict[Call, set[Hashable]] = {}
+        """Optional guards on values that left the graph, each with the spans where it would come back."""
+        self.fates: dict[Hashable, Fate] = {}
+        self.entered = 0
         self._outputs: list[Stored] | None = None
         self._built: tuple[int, Graph] | None = None
         self._parts: dict[Term, Graph] = {}
@@ -46,15 +45,13 @@ class Recording(CallLog, Displayable):
         if mode.trace:
             raise TracingError("gl.record cannot start inside a function that is being traced")
         self.home = user_frame()
-        self._start = self.home.f_lasti
+        self.entered = self.home.f_lasti
         mode.recordings += (self,)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         mode = this_thread.mode
         mode.recordings = tuple(other for other in mode.recordings if other is not self)
-        end = self.home.f_lasti if self.home else 0
-        self.optional.update((call, None) for call, at in self.branches.items() if not self._start <= at <= end)
         self.home, self.error, self._built = None, error, None
         self.operands.clear()
         if self.failure and self.failure[0] is error:
@@ -63,8 +60,7 @@ class Recording(CallLog, Displayable):
             self.failure = None
 
     def add(self, call: Call, results: Sequence[Stored], mode: Mode) -> None:
-        self.calls.append(call)
-        self.members.add(call)
+        super().add(call, results, mode)
         if mode.optional:
             self.optional[call] = None
 
@@ -130,10 +126,10 @@ class Recording(CallLog, Displayable):
             return []
         kept = (call for call in calls if call not in self.optional and call.operator is not GUARD)
         sites = {(id(call.site[0]), call.site[1]): call.site for call in kept if isinstance(call.site, tuple)}
-        spans: defaultdict[str, set[Hashable]] = defaultdict(set)
-        for site in sites.values():
-            spans[site[0].co_filename].add(span(instruction_at(site)))
-        return [call for call in calls if any(spans[file] & reached for file, reached in self.frozen.get(call, ()))]
+        spans = set(map(span, sites.values()))
+        if any(code.co_filename.startswith(INSTALLED) for code, _ in sites.values()):
+            spans.add(IN_LIBRARY)
+        return [call for call in calls if not spans.isdisjoint(self.frozen.get(call, ()))]
 
     def _needed(self, calls: Sequence[Call], needed: set[Call | None]) -> list[Call]:
         kept = []

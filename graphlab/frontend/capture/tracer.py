@@ -46,11 +46,10 @@ class Trace(CallLog):
         self.parent = mode.trace
         self.arguments: list[Term] = []
         self.written: list[tuple[Stored, Stored]] = []
-        self.guessed: set[Call | None] = set()
-        """The calls whose results have shapes that depend on data."""
+        self.seen: list[tuple[Stored, int]] = self.parent.seen if self.parent else []
+        """The arrays from outside whose values Python took, with their versions."""
         self.outdated: list[tuple[weakref.ref[Array], Site]] = self.parent.outdated if self.parent else []
         """Plain arrays whose names an operator such as ``+=`` gave to its result, as it could not write to them."""
-        self._is_guessing = False
         self._is_differentiable = mode.taping
         self._before: list[_Before] = []
         outer = self.parent or (mode.recordings[0] if mode.recordings else None)
@@ -112,9 +111,6 @@ class Trace(CallLog):
 
     def add(self, call: Call, results: Sequence[Stored], mode: Mode) -> None:
         super().add(call, results, mode)
-        if self._is_guessing or (self.guessed and any(term.call in self.guessed for term in call.inputs)):
-            self.guessed.add(call)
-            self._is_guessing = False
         if self._is_differentiable and not mode.taping:  # As on the tape, no gradient flows through a pause.
             block = operators("mxnet")["BlockGrad"]
             for result, term in zip(results, call.results, strict=True):
@@ -133,5 +129,4 @@ class Trace(CallLog):
 
         given = [stand_in(item._meta) if item._data is None else item for item in inputs]
         results, _ = eager.run(given, TRACED_STREAM, this_thread.mode.quiet.run, keep_weights=False)
-        self._is_guessing = True
         return [meta_of(array.shape, array.dtype, eager.device) for array in results]

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple, Self
 from graphlab.frontend.base.calls import Term
 from graphlab.frontend.base.devices import CPU, Device
 from graphlab.frontend.base.mode import this_thread
-from graphlab.frontend.base.sites import source_of, user_site
+from graphlab.frontend.base.sites import located
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.types import Array, DType, Shape, TensorType
 
@@ -40,20 +40,16 @@ class PlainArrayError(TracingError):
     """A plain NumPy array that would have to take in a traced value."""
 
 
-def plain_array_needed() -> TracingError:
+def plain_array_needed() -> GraphlabError:
     what = "a traced array has no value yet, so it cannot become a NumPy array"
-    source = source_of(user_site())
-    assert source is not None
-    return PlainArrayError(f"{what}. {PLAIN_ARRAY_ADVICE}\n  {source}:\n    {source.text}")
+    return located(PlainArrayError, f"{what}. {PLAIN_ARRAY_ADVICE}")
 
 
-def no_value(what: str, purpose: str) -> TracingError:
-    source = source_of(user_site())
-    assert source is not None
-    return TracingError(
-        f"{what} has no value yet, so it cannot be {purpose}. To branch on it use contrib.cond or where, "
-        f"to loop use contrib.while_loop, and to collect rows use np.stack.\n  {source}:\n    {source.text}"
+def no_value(what: str, purpose: str) -> GraphlabError:
+    advice = (
+        "To branch on it use contrib.cond or where, to loop use contrib.while_loop, and to collect rows use np.stack."
     )
+    return located(TracingError, f"{what} has no value yet, so it cannot be {purpose}. {advice}")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -101,8 +97,8 @@ class ViewLink(NamedTuple):
     """``(base, new view)`` to the new base."""
     seen: int
     """The version of ``root`` that the view was last read from."""
-    is_strided: bool
-    """Whether its elements would not lie in one unbroken run of the root's memory."""
+    layout: Callable[[Array], Array]
+    """As ``read``, on a plain array. Only NumPy's face asks."""
 
 
 @dataclass(eq=False, slots=True)
@@ -160,11 +156,11 @@ class Stored(Handle):
         views, array = [], self
         while view := array._view:
             base = view.base._current()
-            array._become(other)
-            views.append((array, view))
+            views.append((array, view, other))
             array, other = base, view.write(base, other)
         array._become(other)
-        for written, view in views:
+        for written, view, value in views:
+            written._become(value)
             written._view = view._replace(seen=array._version)
 
     def _update_state(self, data: Array) -> None:
@@ -185,9 +181,9 @@ class Stored(Handle):
         return self
 
     def _view_of(
-        self, base: Stored, read: Callable[[Any], Any], write: Callable[[Any, Any], Any], keeps_order: bool = True
+        self, base: Stored, read: Callable[[Any], Any], write: Callable[[Any, Any], Any], layout: Any = None
     ) -> Self:
         """Make this array, which is ``read(base)``, a view: a write to either shows in the other."""
-        root, is_strided = (above.root, above.is_strided) if (above := base._view) else (base, False)
-        self._view = tuple.__new__(ViewLink, (base, root, read, write, root._version, is_strided or not keeps_order))
+        root = base._view.root if base._view else base
+        self._view = tuple.__new__(ViewLink, (base, root, read, write, root._version, layout))
         return self

@@ -85,6 +85,9 @@ def invoke(
         raise _blamed(as_graphlab_error(error), Call(operator, (), *details), inputs, mode)  # noqa: B904
     if mode.recordings or mode.taping or mode.trace:
         note(operator, inputs, eager.node.attrs, name, results, position, absent, bodies)
+        if not eager.metas:
+            for log in (mode.trace,) if mode.trace else mode.recordings:
+                log.guessed.add(results[0]._term.call)
     elif name and len(results) == 1:
         results[0]._term = Variable(name, site=user_site())
     if updates:

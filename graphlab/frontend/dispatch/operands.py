@@ -13,11 +13,12 @@ from graphlab.frontend.base.sites import variable_holding
 from graphlab.frontend.dispatch.handles import Stored, meta_of
 from graphlab.ir.constant import Constant
 from graphlab.ir.errors import InputError
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, refuse_masked
 
 
 def numeric_copy(item: Any, dtype: Any = None) -> Array:
     """A NumPy array of real numbers that nothing else holds."""
+    refuse_masked(item)
     try:
         with np.errstate(all="ignore"):
             array = np.array(item, dtype, order="C")

@@ -49,15 +49,8 @@ class BasicIndex:
     def _attrs(self) -> KeyedAttrs:
         return KeyedAttrs({"spec": self.spec})
 
-    @cached_property
-    def keeps_order(self) -> bool:
-        """Whether it selects one unbroken run of elements."""
-        items = [item for item in self.spec if item is not None]
-        while items and items[-1] in (ELLIPSIS, (None, None, None)):
-            items.pop()
-        if items and isinstance(items[-1], tuple) and items[-1][2] in (None, 1):
-            items.pop()
-        return all(isinstance(item, int) for item in items)
+    def layout(self, array: np.ndarray) -> Any:
+        return array[self._key]
 
     def read(self, array: Stored) -> Any:
         """``array[spec]``."""
@@ -81,7 +74,7 @@ class BasicIndex:
         is_plain = not (mode.taping or mode.recordings or mode.trace) and type(array._current()._data) is np.ndarray
         if is_plain and isinstance(given, _NUMBERS) and (type(given) is not np.ndarray or given.dtype.kind in "biuf"):
             is_private = sys.getrefcount(array._data) == 2 and array._data.base is None and array._data.flags.writeable
-            data = array._data if is_private else np.array(array._data, order="C")
+            data = array._data if is_private and not array._view else np.array(array._data, order="C")
             try:
                 mode.quiet.run(data.__setitem__, self._key, given)
             except _MISFITS:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import update_wrapper
+from dataclasses import dataclass, field
+from functools import partial, update_wrapper
+from itertools import pairwise
 from types import MethodType
 from typing import Any
 
@@ -14,47 +17,58 @@ from graphlab.frontend.autograd.backward import pull_back
 from graphlab.frontend.base.calls import Position
 from graphlab.frontend.base.devices import current_context
 from graphlab.frontend.base.mode import this_thread
+from graphlab.frontend.base.sites import instructions_of
 from graphlab.frontend.base.trees import TreeDef, flatten
 from graphlab.frontend.dispatch.bound_graph import BoundGraph
 from graphlab.frontend.dispatch.handles import Stored, Symbolic, shared_device
 from graphlab.frontend.dispatch.tape import Pullback, tape_with_pullback
-from graphlab.frontend.functions.traced import TracedFunction, is_array, like
-from graphlab.frontend.inspection.captures import Bindings
+from graphlab.frontend.functions.traced import TracedFunction, holds_traced, is_array, like, reach_of
+from graphlab.frontend.inspection.reach import Holder, Reach, nested
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ops.stream import current_stream
 from graphlab.runtime.plan import Run
 from graphlab.runtime.stretch import RecentCache
 
+_MOST_VERSIONS = 4
+_tracing = threading.RLock()
+
 
 class _Compiled:
     """One trace of the function. It holds the arrays that it found outside by reference, and reads them anew."""
 
-    def __init__(self, function: Callable[..., Any], treedef: TreeDef, arrays: Sequence[Any]) -> None:
-        traced = TracedFunction.of(function, treedef, list(map(like, arrays)))
+    def __init__(self, traced: TracedFunction, reach: Reach) -> None:
+        self._reach, self._seen = reach, traced.trace.seen
         self._captured = [found.array for found in traced.trace.found.values()]
-        self._plain = [(array, contents) for array, contents, _ in traced.trace.operands.values()]
-        owners = [owner for array, _ in self._plain for owner in (array, array.base) if owner is not None]
-        self._bindings = Bindings(function, treedef.filled(arrays), [*self._captured, *owners])
+        self._slots = [array._gradient for array in self._captured]
         self._treedef, self._written = traced.treedef, [target for target, _ in traced.writes]
         self._kinds: list[type[Stored]] = [*traced.kinds, *[Stored] * len(traced.writes)]
         graph = traced.graph([*traced.outputs, *(term for _, term in traced.writes)], with_data=False)
-        self._bound = BoundGraph(graph, range(len(arrays), len(graph.leaves)))
+        self._bound = BoundGraph(graph, range(len(traced.likes), len(graph.leaves)))
         self._seeded = (True,) * len(graph.output_values)
         """The outputs that the last backward pass started from, as the next most likely will."""
         self._last: list[Any] = []
 
     @property
     def is_current(self) -> bool:
-        """Whether the function would find the same arrays. A plain NumPy one has no version, so it is compared."""
-        return self._bindings.hold() and all(array.tobytes() == contents for array, contents in self._plain)
+        """Whether the function would find all as it was. A plain NumPy array has no version, so it is compared."""
+        return (
+            next(self._reach.changes(), None) is None
+            and all(array._current()._version == version for array, version in self._seen)
+            and all(array._gradient is slot for array, slot in zip(self._captured, self._slots, strict=True))
+        )
+
+    def shares(self, other: _Compiled) -> bool:
+        """Whether ``other`` holds the same arrays, so that keeping this one too keeps no old weights alive."""
+        ours, theirs = ({*map(id, plan._captured)} for plan in (self, other))
+        return ours <= theirs and not self._reach.arrays
 
     @property
     def graph(self) -> Graph:
         return self._bound.with_examples(self._last)
 
     def writes_overlap(self, arrays: Sequence[Any]) -> bool:
-        """Whether it writes to an array that it also reads under another name, which its trace cannot know."""
+        """Whether it writes to an array that has another name too, or lies in another order. No trace knows that."""
         if not self._written:
             return False
 
@@ -62,7 +76,14 @@ class _Compiled:
             return id(array._view.root if isinstance(array, Stored) and array._view else array)
 
         readers = Counter(map(root, (*arrays, *self._captured)))
-        return any(readers[root(arrays[x] if isinstance(x, int) else x)] > 1 for x in self._written)
+        written = [arrays[x] if isinstance(x, int) else x for x in self._written]
+        plain = [x for x in (*arrays, *self._reach.arrays.values()) if isinstance(x, np.ndarray)]
+        return any(
+            not x.flags.c_contiguous or sum(np.may_share_memory(x, other) for other in plain) > 1
+            if isinstance(x, np.ndarray)
+            else readers[root(x)] > 1
+            for x in written
+        )
 
     def __call__(self, arrays: Sequence[Any]) -> Any:
         taping = this_thread.mode.taping
@@ -116,14 +137,66 @@ def _may_vary(array: Stored) -> bool:
     return is_on_tape and array._meta.type.dtype.kind == "f"
 
 
+def _is_log(holder: Holder, reach: Reach) -> bool:
+    """Whether it is a list that the code only appends to. Like printing, that is done when it is traced."""
+    names = {name.lstrip(".") for name, things in reach.named.items() if id(holder.thing) in things}
+    codes = (code for function in reach.functions.values() for code in nested(function.__code__))
+    pairs = (pair for code in codes for pair in pairwise(instructions_of(code)))
+    uses = [then.argval for use, then in pairs if use.opname.startswith("LOAD") and str(use.argval) in names]
+    is_appended = type(holder.thing) is list and "" not in names and set(uses) == {"append"}
+    return is_appended and not holds_traced(holder.thing[len(holder.held) :])
+
+
+def _compile(function: Callable[..., Any], treedef: TreeDef, arrays: Sequence[Any]) -> _Compiled | str:
+    """A plan for the call, or else what the function does that no plan can. Then all is left as it was."""
+    reach = reach_of(function, treedef)
+    if reach.unknowable:
+        return f"uses {reach.unknowable}, whose state cannot be watched"
+    try:
+        traced = TracedFunction.within(reach, function, treedef, list(map(like, arrays)))
+    except BaseException:
+        reach.restore()
+        raise
+    changes = list(reach.changes())
+    logs = {id(change.thing) for change in changes if isinstance(change, Holder) and _is_log(change, reach)}
+    if traced.rearranges or reach.has_drawn or len(logs) < len(changes):
+        reason = "draws from np.random" if reach.has_drawn else "assigns to variables or objects that outlive it"
+        reach.restore()
+        return reason
+    reach.holders = {key: holder for key, holder in reach.holders.items() if key[0] not in logs}
+    return _Compiled(traced, reach)
+
+
+@dataclass
+class _Versions:
+    """The plans for one signature, the latest first, and the reasons for the last calls that got none."""
+
+    plans: list[_Compiled] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
+
+    def find(self, compile: Callable[[], _Compiled | str]) -> _Compiled | str:
+        """One reason may be a cache that fills on the first call. After two in a row, it gives up."""
+        if current := next((plan for plan in self.plans if plan.is_current), None):
+            return current
+        if len(self.reasons) > 1:
+            return self.reasons[-1]
+        with _tracing:
+            made = compile()
+        if isinstance(made, str):
+            self.reasons.append(made)
+        else:
+            self.plans, self.reasons = [made, *(p for p in self.plans if p.shares(made))][:_MOST_VERSIONS], []
+        return made
+
+
 class Hybrid:
     """What ``gl.hybridize`` makes of a function."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         update_wrapper(self, function, updated=())
         self._function = function
-        self._compiled: RecentCache[list[_Compiled]] = RecentCache(32)
-        self._last: _Compiled | None = None
+        self._compiled: RecentCache[_Versions] = RecentCache(32)
+        self._last: _Compiled | str = "has not been called"
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -131,8 +204,8 @@ class Hybrid:
     @property
     def graph(self) -> Graph:
         """The graph of the last call, with its arguments as example inputs."""
-        if self._last is None:
-            raise InputError("a hybridized function has a graph only after it has been called")
+        if isinstance(self._last, str):
+            raise InputError(f"this hybridized function has no graph, since it {self._last}")
         return self._last.graph
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -140,11 +213,9 @@ class Hybrid:
         arrays, treedef = flatten((args, kwargs), lambda item: is_array(item) or isinstance(item, Symbolic))
         if mode.trace or mode.recordings or any(isinstance(item, Symbolic) for item in arrays):
             return self._function(*args, **kwargs)
-        slot = self._compiled.get((treedef, mode.training, mode.taping, *map(like, arrays)), list)
-        if not (slot and slot[0].is_current):
-            slot[:] = [_Compiled(self._function, treedef, arrays)]
-        compiled = self._last = slot[0]
-        return self._function(*args, **kwargs) if compiled.writes_overlap(arrays) else compiled(arrays)
+        versions = self._compiled.get((treedef, mode.training, mode.taping, *map(like, arrays)), _Versions)
+        plan = self._last = versions.find(partial(_compile, self._function, treedef, arrays))
+        return self._function(*args, **kwargs) if isinstance(plan, str) or plan.writes_overlap(arrays) else plan(arrays)
 
     def __repr__(self) -> str:
         return f"<hybridized {getattr(self._function, '__qualname__', 'function')}>"
@@ -154,7 +225,8 @@ def hybridize(fn: Callable[..., Any]) -> Hybrid:
     """Trace ``fn`` once for each set of input types, and from then on call its compiled plan.
 
     The ``nd`` arrays that it closes over are parameters, held by reference: it sees writes to them, and they get
-    gradients. Under ``gl.record`` or inside another trace, it runs as plain Python.
+    gradients. It is traced again when anything else that it reads has changed. It runs as plain Python if it assigns
+    to something that outlives it, and under ``gl.record`` or inside another trace.
 
     >>> import graphlab as gl
     >>> w = gl.nd.array([2])

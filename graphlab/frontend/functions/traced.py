@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -17,13 +20,13 @@ from graphlab.frontend.base.trees import TreeDef, flatten
 from graphlab.frontend.capture.tracer import TRACED_STREAM, Trace
 from graphlab.frontend.dispatch.handles import PlainArrayError, Stored, TensorMeta, meta_of
 from graphlab.frontend.dispatch.operands import as_operand
-from graphlab.frontend.functions.clones import Clones
-from graphlab.frontend.functions.rewind import Rewind
+from graphlab.frontend.functions.stand_ins import StandIns
+from graphlab.frontend.inspection.reach import Reach
 from graphlab.frontend.numpy.array import NumpyArray
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
-from graphlab.ir.types import PartialType, TensorType
+from graphlab.ir.types import PartialType, TensorType, refuse_masked
 
 Like = tuple[type[Stored], TensorMeta]
 
@@ -36,6 +39,7 @@ def like(array: Any) -> Like:
     """The class and meta of the traced array that stands for ``array``."""
     if isinstance(array, Stored):
         return type(array), array._meta
+    refuse_masked(array)
     if array.dtype.kind not in "biuf":
         raise InputError(f"an array must hold real numbers, not {array.dtype}")
     return NumpyArray, meta_of(array.shape, array.dtype.newbyteorder("="), CPU)
@@ -55,6 +59,17 @@ def argument_names(function: Callable[..., Any], treedef: TreeDef) -> list[str]:
     return [*(label for part, name in pairs for label in part.labels(name)), *keywords.labels("")]
 
 
+def reach_of(function: Callable[..., Any], treedef: TreeDef) -> Reach:
+    """All that a call can reach, apart from the arrays among its arguments."""
+    roots = [("", function), ("", treedef.filled(repeat(None)))]
+    return Reach(roots, package=getattr(function, "__module__", None) or "").with_contents()
+
+
+def holds_traced(item: Any) -> bool:
+    things = (thing for things in Reach([("", item)], ["__dict__"]).named.values() for thing in things.values())
+    return any(isinstance(thing, Stored) and thing._data is None for thing in things)
+
+
 @dataclass(frozen=True)
 class TracedFunction:
     """``outputs`` are the arrays that the function returned, arranged as ``treedef`` says and of these ``kinds``.
@@ -69,42 +84,52 @@ class TracedFunction:
     kinds: Sequence[type[Stored]]
     treedef: TreeDef
     writes: Sequence[tuple[int | Stored, Term]]
+    rearranges: bool
+    """Whether it assigned to a list or a dictionary among its arguments, of which it was given a copy."""
 
     @staticmethod
     def of(function: Callable[..., Any], treedef: TreeDef, likes: Sequence[Like]) -> TracedFunction:
-        """Trace a call whose ``(args, kwargs)`` are arranged as ``treedef`` says.
-
-        If a traced value meets a plain array that cannot take it, the function's clone is traced instead.
-        """
-        before = Rewind(function, treedef.filled([None] * len(likes)))
+        """Trace a call whose ``(args, kwargs)`` are arranged as ``treedef`` says. No variable keeps a traced value."""
+        reach = reach_of(function, treedef)
         try:
-            return TracedFunction._of(function, treedef, likes, None)
+            return TracedFunction.within(reach, function, treedef, likes)
+        finally:
+            reach.put_back(holds_traced)
+
+    @staticmethod
+    def within(reach: Reach, function: Callable[..., Any], treedef: TreeDef, likes: Sequence[Like]) -> TracedFunction:
+        """If a traced value meets a plain array that cannot take it, start again with stand-ins for such arrays."""
+        try:
+            return TracedFunction._of(function, treedef, likes, reach, None)
         except PlainArrayError as error:
             first = error
-        before.restore()
-        clones = Clones()
-        traced = TracedFunction._of(function, treedef, likes, clones)
-        if any(array._version for array in clones.arrays):  # The user's own array would not see that write.
+        reach.restore()
+        stand_ins = StandIns()
+        traced = TracedFunction._of(function, treedef, likes, reach, stand_ins)
+        if any(array._version for array in stand_ins.arrays):  # The user's own array would not see that write.
             raise first
         return traced
 
     @staticmethod
     def _of(
-        function: Callable[..., Any], treedef: TreeDef, likes: Sequence[Like], clones: Clones | None
+        function: Callable[..., Any], treedef: TreeDef, likes: Sequence[Like], reach: Reach, stand_ins: StandIns | None
     ) -> TracedFunction:
         trace = Trace()
-        with trace.running():
+        with trace.running(), stand_ins.placed(reach) if stand_ins else nullcontext():
             names = argument_names(function, treedef)
             arguments = [trace.argument(*pair, name) for pair, name in zip(likes, names, strict=True)]
-            call: Any = function, *treedef.filled(arguments)
-            called, args, kwargs = clones.of(call) if clones else call
-            results, returned = flatten(called(*args, **kwargs), is_array)
+            args, kwargs = call = treedef.filled(arguments)
+            result = (stand_ins.of(function) if stand_ins else function)(*args, **kwargs)
+            results, returned = flatten(result, is_array)
             arrays = [x._current() if isinstance(x, Stored) else as_operand(x, current_context()) for x in results]
             outputs = list(map(trace.read, arrays))
+        left, arrangement = flatten(call, is_array)
+        rearranges = arrangement != treedef or any(map(operator.is_not, left, arguments))
         changed = [(index, x) for index, x in enumerate(arguments) if x._version]
         writes: list[tuple[Any, Term]] = [(target, trace.read(x)) for target, x in (*changed, *trace.written)]
         kinds = [type(x) if isinstance(x, Stored) else NumpyArray for x in results]
-        return TracedFunction(getattr(function, "__name__", ""), trace, likes, outputs, kinds, returned, writes)
+        name = getattr(function, "__name__", "")
+        return TracedFunction(name, trace, likes, outputs, kinds, returned, writes, rearranges)
 
     def graph(
         self,

@@ -1,164 +1,199 @@
-"""Where a value goes after it has left the graph as a Python number or a NumPy array, read from the user's bytecode.
+"""Where a value goes in all the user's code: into callers, into the functions it is given to, and wherever it is kept.
 
-It is followed through expressions, variables and returns, but not into other functions or what it is stored in.
+Objects are told apart by their names alone, which may find a use that is not there. What cannot be followed is lost.
 """
 
 from __future__ import annotations
 
 import ast
-import dis
+import builtins
+import inspect
 import linecache
 import warnings
-from bisect import bisect_right
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
-from functools import lru_cache
-from types import CodeType, FrameType
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from types import CellType, CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
 
-from graphlab.frontend.base.sites import LIBRARIES, Site
-from graphlab.frontend.inspection.expressions import DERIVED, UNKNOWN, VALUE, Expression, Machine, either, made_of
+from graphlab.frontend.base.sites import INSTALLED, LIBRARIES, Site
+from graphlab.frontend.inspection.expressions import DERIVED, HOLDER, UNKNOWN, Expression, either, name_of
+from graphlab.frontend.inspection.flow import Flow, Passing, block, flow_after, flow_through, listing, span
+from graphlab.frontend.inspection.reach import REFLECTIVE, Reach, nested
 
-_JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs))
-_ENDS = ("JUMP_BACKWARD", "JUMP_FORWARD", "RAISE_VARARGS", "RERAISE", "RETURN_CONST", "RETURN_VALUE")
-_READERS = ("asnumpy", "asscalar", "item")
-
-
-@dataclass
-class Flow:
-    """The value's way through one function."""
-
-    tests: dict[tuple[int, bool], Expression] = field(default_factory=dict)
-    """What each jump or ``range`` takes, by its offset and by whether a loop has come back to the start by then."""
-    operations: set[Hashable] = field(default_factory=set)
-    """The ``span`` of each instruction that takes it."""
-    returned: Expression | None = None
-    is_lost: bool = False
-    """Whether it also goes where it cannot be followed."""
+_MUTATORS = (".add", ".append", ".extend", ".insert", ".pop", ".send", ".setdefault", ".update")
+IN_LIBRARY = "a library's code"
+"""Stands for the spans that are not read."""
 
 
-def flows(frame: FrameType, homes: Sequence[FrameType | None]) -> list[tuple[FrameType, Flow]]:
-    """The flow of what ``frame`` is now computing, and then in each caller that it is returned to, up to a home."""
-    found: list[tuple[FrameType, Flow]] = []
-    returned = None
-    while True:
-        site = frame.f_code, frame.f_lasti
-        if frame.f_code.co_name == "<module>" and frame not in homes:
-            site = _in_whole_cell(frame.f_code.co_filename, *site)
-        found.append((frame, _flow(*site, returned)))
-        returned = found[-1][1].returned
-        if (
-            not returned
-            or frame is homes[0]
-            or not frame.f_back
-            or frame.f_back.f_code.co_filename.startswith(LIBRARIES)
-        ):
-            return found
-        frame = frame.f_back
+def frames_up_to(frame: FrameType, home: FrameType | None) -> list[FrameType]:
+    frames = [frame]
+    while frames[-1] is not home and frames[-1].f_back:
+        frames.append(frames[-1].f_back)
+    return frames
 
 
-@lru_cache(maxsize=64)
-def _listing(code: CodeType) -> list[dis.Instruction]:
-    return list(dis.get_instructions(code))
-
-
-def _index(code: CodeType, offset: int) -> int:
-    instructions = _listing(code)
-    index = bisect_right(instructions, offset, key=lambda instruction: instruction.offset) - 1
-    while instructions[index].opname in ("PRECALL", "EXTENDED_ARG"):
-        index += 1
-    return index
-
-
-def instruction_at(site: Site) -> dis.Instruction:
-    return _listing(site[0])[_index(*site)]
-
-
-def span(instruction: dis.Instruction) -> Hashable:
-    """What identifies an instruction in its file, however much of that was compiled with it."""
-    return instruction.opname, instruction.positions
-
-
-@lru_cache(maxsize=1024)
-def _in_whole_cell(file: str, code: CodeType, offset: int) -> Site:
+def _in_whole_cell(frame: FrameType) -> Site:
     """IPython compiles each statement of a cell apart, but a variable takes the value on to the next."""
-    wanted = span(instruction_at((code, offset)))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            cell = compile("".join(linecache.getlines(file)), file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
-    except (SyntaxError, ValueError):
-        return code, offset
-    return next(((cell, item.offset) for item in _listing(cell) if span(item) == wanted), (code, offset))
+    site, file = (frame.f_code, frame.f_lasti), frame.f_code.co_filename
+    with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        cell = compile("".join(linecache.getlines(file)), file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
+        return next(((cell, x.offset) for x in listing(cell) if span((cell, x.offset)) == span(site)), site)
+    return site
 
 
-def _taken_out(call: Expression) -> Expression:
-    """What the call that reads the array gives, in terms of its value."""
-    function, *arguments = call.parts if call.kind == "call" else (UNKNOWN,)
-    if function.detail in _READERS or (function.kind == "name" and function.detail in ("float", "int")):
-        return VALUE
-    return made_of("call", None, function, VALUE) if len(arguments) == 1 else DERIVED
+class Fate:
+    """What becomes of the value that the first of ``frames`` is reading. The last ``entered`` a recording at an offset.
 
+    ``tests`` are the branches on it, each with the number of its frame, or ``None`` in a function that is yet to be
+    called, and with whether it is an assertion. ``operations`` are the spans of the instructions that take it.
+    """
 
-def _for_caller(returned: Expression) -> Expression:
-    parts = tuple(map(_for_caller, returned.parts))
-    return returned._replace(parts=parts, returns=returned.returns + (returned.kind == "name"))
+    def __init__(self, frames: Sequence[FrameType], entered: int | None) -> None:
+        self.is_lost = self.reads_shape = False
+        self.tests: dict[Hashable, tuple[Expression, int | None, bool]] = {}
+        self.operations: set[Hashable] = set()
+        self._package = str(frames[0].f_globals.get("__name__", ""))
+        self._frames = [
+            (number, frame, entered if frame is frames[-1] else None)
+            for number, frame in enumerate(frames)
+            if self._is_users(frame) or not number
+        ]
+        self._sites = [
+            _in_whole_cell(frame)
+            if frame.f_code.co_name == "<module>" and at is None
+            else (frame.f_code, frame.f_lasti)
+            for _, frame, at in self._frames
+        ]
+        self._stored: dict[str, Expression] = {}
+        self._parameters: defaultdict[CodeType, dict[str, Expression]] = defaultdict(dict)
+        before = None
+        while not self.is_lost and before != (now := (dict(self._stored), [*map(dict, self._parameters.values())])):
+            before = now
+            self._follow()
+        self.is_lost |= bool(self._stored) and entered is None  # Cells that are yet to run may read it.
+        del self._frames
+        vars(self).pop("_reach", None)
 
+    def _is_users(self, frame: FrameType) -> bool:
+        file, package = frame.f_code.co_filename, str(frame.f_globals.get("__name__")).partition(".")[0]
+        return not file.startswith(LIBRARIES if package == self._package.partition(".")[0] else INSTALLED)
 
-@lru_cache(maxsize=1024)
-def _flow(code: CodeType, offset: int, given: Expression | None) -> Flow:
-    instructions, flow, machine = _listing(code), Flow(), Machine()
-    origin = first = _index(code, offset)
-    while first and not instructions[first].is_jump_target and instructions[first - 1].opcode not in _JUMPS:
-        first -= 1
-    for instruction in instructions[first : origin + 1]:
-        machine.step(instruction)
-    if not machine.stack or instructions[origin].opname.startswith("STORE"):
-        return Flow(is_lost=True)
-    waiting = [(origin + 1, False, Machine([*machine.stack[:-1], given or _taken_out(machine.stack[-1])]))]
-    met: dict[tuple[int, bool], Machine] = {}
-    while waiting:
-        start, is_again, machine = waiting.pop()
-        if not machine.holds_value:
-            continue
-        before = met.get((start, is_again))
-        met[start, is_again] = machine = machine.joined(before or machine)
-        if machine == before:
-            continue
-        machine = machine.copy()
-        for index in range(start, len(instructions)):
-            instruction = instructions[index]
-            if index == origin and not is_again:
-                waiting.append((index, True, machine))
-                break
-            if index > start and instruction.is_jump_target:
-                waiting.append((index, is_again, machine))
-                break
-            if instruction.opcode in _JUMPS:
-                target, jumped = _index(code, instruction.argval), machine.copy()
-                is_assert = "LOAD_ASSERTION_ERROR" in (
-                    item.opname for item in (instructions[target], *instructions[index + 1 : index + 2])
-                )
-                if instruction.opname.endswith(("IF_FALSE", "IF_TRUE", "_OR_POP")) and not is_assert:
-                    _note_test(flow, (instruction.offset, is_again), machine.stack[-1] if machine.stack else UNKNOWN)
-                jumped.step(instruction, jumps=True)
-                waiting.append((target, is_again, jumped))
-            _advance(flow, machine, instruction, is_again)
-            if instruction.opname.startswith(_ENDS):
-                break
-    return flow
+    @cached_property
+    def _reach(self) -> Reach:
+        roots, self._inner = [], []
+        mentioned = set[str]()
+        for (_, frame, entered), (code, _) in zip(self._frames, self._sites, strict=True):
+            used = [item.argval for item in block(code, entered)]
+            inner = [x for item in used if isinstance(item, CodeType) for x in nested(item)]
+            names = {x for item in used for x in (item if type(item) is tuple else (item,)) if type(x) is str}
+            names.update(*(x.co_names for x in inner))
+            variables = {**frame.f_globals, **frame.f_locals}
+            roots += [(f":{x}" if x in code.co_varnames else x, variables[x]) for x in names & variables.keys()]
+            roots += [(x, variables[x]) for x in code.co_cellvars if x in variables]
+            self._inner += inner
+            mentioned |= names
+        return Reach(roots, mentioned, self._package)
 
+    def _things(self, homes: Iterable[str]) -> list[Any]:
+        return [thing for home in homes for thing in self._reach.named.get(home, {}).values()]
 
-def _note_test(flow: Flow, key: tuple[int, bool], test: Expression) -> None:
-    if test.depends:
-        flow.tests[key] = test
+    def _codes(self, homes: frozenset[str]) -> list[CodeType]:
+        functions = (thing for thing in self._things(homes) if id(thing) in self._reach.functions)
+        inner = (code for code in self._all_codes if code.co_name in homes or f":{code.co_name}" in homes)
+        return [*(function.__code__ for function in functions), *inner]
 
+    @property
+    def _all_codes(self) -> list[CodeType]:
+        return [*(x for function in self._reach.functions.values() for x in nested(function.__code__)), *self._inner]
 
-def _advance(flow: Flow, machine: Machine, instruction: dis.Instruction, is_again: bool) -> None:
-    taken, is_lost = machine.step(instruction)
-    flow.is_lost |= is_lost
-    if any(item.depends for item in taken):
-        flow.operations.add(span(instruction))
-        if instruction.opname == "RETURN_VALUE":
-            returned = _for_caller(taken[0])
-            flow.returned = either(returned, flow.returned or returned)
-        elif taken[0] == Expression("name", "range"):
-            _note_test(flow, (instruction.offset, is_again), DERIVED)
+    def _follow(self) -> None:
+        given, last = None, -1
+        for (number, _, entered), site in zip(self._frames, self._sites, strict=True):
+            self.is_lost |= given is not None and number > last + 1  # It is returned to a library.
+            flow = flow_after(site, given or (UNKNOWN if number else None), self._stored, entered)
+            self._take(flow, site[0], number)
+            given, last = flow.returned, number
+        names = {name.lstrip(".:^") for name in self._stored}
+        for code in self._all_codes if names or self._parameters else ():
+            mentioned = (*code.co_names, *code.co_varnames, *code.co_freevars, *(x.co_name for x in nested(code)))
+            if code in self._parameters or not names.isdisjoint(mentioned):
+                flow = flow_through(code, self._parameters.get(code, {}), self._stored)
+                self._take(flow, code, None)
+                for name in self._names_of(code) if flow.returned else ():
+                    self._keep(self._stored, name, DERIVED)
+        unseen = {"eval", "globals", *(REFLECTIVE if any(name[:1] == "." for name in self._stored) else ())}
+        self.is_lost |= bool(names) and not unseen.isdisjoint(self._reach.mentioned)
+
+    def _names_of(self, code: CodeType) -> Iterator[str]:
+        yield code.co_name
+        for name, things in self._reach.named.items():
+            if any(type(thing) is FunctionType and thing.__code__ is code for thing in things.values()):
+                yield name
+
+    def _take(self, flow: Flow, code: CodeType, number: int | None) -> None:
+        self.operations |= flow.operations
+        self.reads_shape |= flow.reads_shape
+        for (offset, is_again), test in flow.tests.items():
+            self.tests[code, number, offset, is_again] = test, number, offset in flow.assertions
+        for homes, held in flow.stores:
+            self._store(homes, held)
+        for call in flow.calls:
+            self._pass(call)
+        if flow.choices:
+            self.is_lost |= any(hasattr(thing, "__array_function__") for thing in self._things(flow.choices))
+
+    def _keep(self, places: dict[str, Expression], name: str, held: Expression) -> None:
+        plain = Expression(
+            held.kind if held.kind in ("holder", "text", "value", "perhaps") else "unknown", depends=True
+        )
+        places[name] = either(plain, places.get(name, UNKNOWN))
+
+    def _store(self, homes: frozenset[str], held: Expression) -> None:
+        """Under these names and all others that the same objects have. After ``+=``, only those objects change."""
+        self.is_lost |= not homes
+        for home in homes:
+            things = self._things([home.lstrip("+")]) if home[0] != "^" else []
+            changed = {id(x) for x in things if not isinstance(x, type | ModuleType | FunctionType | CellType)}
+            aliases = (name for name, others in self._reach.named.items() if not changed.isdisjoint(others))
+            for name in (*aliases, *([] if home[0] == "+" else [home])) if things else [home] * (home[0] != "+"):
+                self._keep(self._stored, name, held)
+
+    def _pass(self, call: Passing) -> None:
+        function, name = call.function, name_of(call.function)
+        others = frozenset[str]().union(*(argument.homes for _, argument in call.arguments if not argument.depends))
+        if name in ("isinstance", "print", "type") or (name == ".operator" and not others):
+            return
+        if codes := self._codes(function.homes):
+            is_shifted = any(type(x) is partial for x in self._things(function.homes)) or ":self" in others
+            for code in codes:
+                self._enter(code, [(None if is_shifted else key, argument) for key, argument in call.arguments])
+            owners = self._things(home for part in function.parts for home in part.homes)
+            if name not in _MUTATORS or (owners and not any(isinstance(x, dict | list | set) for x in owners)):
+                return
+        if name != ".operator":
+            self.operations.add(IN_LIBRARY)
+        for code in self._codes(others):  # A library may call back.
+            self._enter(code, [(None, DERIVED)])
+        is_known = name.startswith(".") or any(x[0] == "." or hasattr(builtins, x) for x in function.homes)
+        self.is_lost |= name == "setattr" or not (is_known or self._things(function.homes))
+        if call.is_statement or name in _MUTATORS:
+            written = [argument.homes for key, argument in call.arguments if key in (0, "out") and not argument.depends]
+            receivers = [part.homes for part in function.parts] if function.kind == "attribute" else [function.homes]
+            for homes in (*receivers, *filter(None, written)):
+                self._store(homes, HOLDER if name in (".append", ".setdefault", ".update") else DERIVED)
+
+    def _enter(self, code: CodeType, arguments: Sequence[tuple[int | str | None, Expression]]) -> None:
+        names, *rest = inspect.getargs(code)
+        shifts = (
+            (1,) if names[:1] in (["self"], ["cls"]) else (0, 1) if "." in code.co_qualname.split(">.")[-1] else (0,)
+        )
+        for key, argument in arguments:
+            positions = [key + shift for shift in shifts] if isinstance(key, int) else []
+            taking = [key] if key in names else [names[x] for x in positions if x < code.co_argcount]
+            for name in taking or [*filter(None, rest), *(names if key is None else ())]:
+                if argument.depends:
+                    self._keep(self._parameters[code], name, argument if taking else DERIVED)
+                elif f":{name}" in self._stored:  # The function puts the value into this argument.
+                    self._store(argument.homes | {"+"}, self._stored[f":{name}"])

@@ -1,64 +1,99 @@
-"""What bytecode makes of one value: Python's stack machine, run on expressions in place of objects."""
+"""What bytecode makes of one value: Python's stack machine, run on expressions in place of objects.
+
+An instruction that is not listed here loses the value, which then gets a guard.
+"""
 
 from __future__ import annotations
 
 import dis
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from types import CodeType
 from typing import Any, NamedTuple
 
 
 class Expression(NamedTuple):
+    """Of those that depend on the value, a ``value`` is that unchanged, and a ``perhaps`` is it or something unrelated.
+    A ``holder`` is a container whose length does not depend on it, and a ``text`` a string that shows it."""
+
     kind: str
     detail: Any = None
     parts: tuple[Expression, ...] = ()
     depends: bool = False
     """Whether the value that is followed goes into it."""
+    homes: frozenset[str] = frozenset()
+    """The names that the object may have been read from. An attribute's starts with a dot, a local's with a colon."""
     size: int = 1
     returns: int = 0
     """For a name, how many functions have returned since it was read."""
 
 
-UNKNOWN, DERIVED = Expression("unknown"), Expression("unknown", depends=True)
-VALUE, PERHAPS_VALUE = Expression("value", depends=True), Expression("perhaps", depends=True)
-_NULL = Expression("null")
+UNKNOWN, NULL = Expression("unknown"), Expression("null")
+DERIVED, VALUE, HOLDER, TEXT = (Expression(kind, depends=True) for kind in ("unknown", "value", "holder", "text"))
+UNCHANGED = ("value", "perhaps")
+READERS = (".asnumpy", ".asscalar", ".item", ".tolist", "float")
 _LARGEST = 64
-_VARIABLES = ("FAST", "NAME", "GLOBAL", "DEREF")
-_LOADS, _STORES = (tuple(f"{verb}_{kind}" for kind in _VARIABLES) for verb in ("LOAD", "STORE"))
 _IDLE = ("COPY_FREE_VARS", "EXTENDED_ARG", "MAKE_CELL", "NOP", "NOT_TAKEN", "PRECALL", "RESUME", "TO_BOOL")
-_GIVE_NOTHING = ("DELETE_", "DICT_", "END_FOR", "JUMP", "LIST_A", "LIST_E", "MAP_ADD", "POP_", "RETURN", "STORE_")
-_GIVE_UNRELATED = ("BUILD_CONST_KEY_MAP", "BUILD_MAP", "CONVERT_VALUE", "FORMAT_", "IS_OP")
-_TYPE_ATTRIBUTES = ("dtype", "ndim", "shape", "size")
-_UNRELATED_CALLS = ("format", "isinstance", "len", "print", "repr", "str", "type")
-_NUMERIC_CALLS = ("abs", "float", "int", "max", "min", "round")
+_CONSUMING = ("DELETE_", "END_FOR", "JUMP", "POP_", "PRINT_EXPR", "RAISE", "RERAISE", "RETURN_VALUE", "STORE_")
+_COLLECTING = ("DICT_MERGE", "DICT_UPDATE", "LIST_APPEND", "LIST_EXTEND", "MAP_ADD", "SET_ADD", "SET_UPDATE")
+_PUSHING = ("FOR_ITER", "IMPORT_FROM", "LOAD_", "PUSH_EXC_INFO", "RETURN_GENERATOR")
+_FORMATTING = ("BUILD_STRING", "CONVERT_VALUE", "FORMAT_")
+_COMPUTING = (
+    *(
+        "BEFORE_WITH",
+        "BINARY_",
+        "BUILD_",
+        "CALL",
+        "CHECK_EXC_MATCH",
+        "COMPARE_OP",
+        "CONTAINS_OP",
+        "IMPORT_NAME",
+        "IS_OP",
+    ),
+    *("LIST_TO_TUPLE", "LOAD_ATTR", "LOAD_METHOD", "LOAD_SPECIAL", "LOAD_SUPER_ATTR", "MAKE_FUNCTION", "RETURN_CONST"),
+    *("SET_FUNCTION_ATTRIBUTE", "UNARY_", "UNPACK_", "WITH_EXCEPT_START", "YIELD_VALUE", *_FORMATTING),
+)
+_LISTING = (".items", ".values", "enumerate", "list", "reversed", "sorted", "zip")
+_BLIND = ("isinstance", "print", "type")
 
 
 def made_of(kind: str, detail: Any, *parts: Expression) -> Expression:
     depends, size = any(part.depends for part in parts), 1 + sum(part.size for part in parts)
+    homes = frozenset[str]().union(*(part.homes for part in parts))
     if kind == "unknown" or size > _LARGEST:
-        return DERIVED if depends else UNKNOWN
-    return Expression(kind, detail, parts, depends, size)
+        return Expression("unknown", None, (), depends, homes)
+    return Expression(kind, detail, parts, depends, homes, size)
 
 
 def either(one: Expression, other: Expression) -> Expression:
     if one == other:
         return one
-    if all(side in (VALUE, PERHAPS_VALUE) for side in (one, other) if side.depends) and (one.depends or other.depends):
-        return PERHAPS_VALUE
-    return made_of("unknown", None, one, other)
+    kinds = {"perhaps" if side.kind == "value" else side.kind for side in (one, other) if side.depends}
+    kind = kinds.pop() if kinds in ({"perhaps"}, {"holder"}, {"text"}) else "unknown"
+    return made_of("unknown", None, one, other)._replace(kind=kind)
+
+
+def name_of(function: Expression) -> str:
+    return {"name": "{}", "attribute": ".{}"}.get(function.kind, "").format(function.detail)
 
 
 @dataclass
 class Machine:
-    """Under the ``stack`` all is unknown. A variable that has not been stored is as it was at the start."""
+    """Under the ``stack`` all is unknown. A variable that has not been stored is as it was at the start.
 
+    ``stored`` has the names, as in ``homes``, that hold the value throughout. One that starts with a caret is a
+    variable that its owner assigns, and so counts only for the functions that borrow it.
+    """
+
+    code: CodeType
+    stored: Mapping[str, Expression]
     stack: list[Expression] = field(default_factory=list)
     variables: dict[str, Expression] = field(default_factory=dict)
-    has_keywords: bool = False
 
     def copy(self) -> Machine:
-        return Machine(list(self.stack), dict(self.variables))
+        return Machine(self.code, self.stored, list(self.stack), dict(self.variables))
 
     def joined(self, other: Machine) -> Machine:
         """What holds whichever of the two ways led here."""
@@ -66,86 +101,113 @@ class Machine:
         while stack and stack[-1] == UNKNOWN:
             stack.pop()
         names = self.variables | other.variables
-        return Machine(stack[::-1], {name: either(self._load(name), other._load(name)) for name in names})
+        return Machine(self.code, self.stored, stack[::-1], {x: either(self._read(x), other._read(x)) for x in names})
 
     @property
     def holds_value(self) -> bool:
-        return any(item.depends for item in (*self.stack, *self.variables.values()))
+        return bool(self.stored) or any(item.depends for item in (*self.stack, *self.variables.values()))
 
-    def _load(self, name: str) -> Expression:
+    def _read(self, name: str) -> Expression:
         return self.variables.get(name) or Expression("name", name)
+
+    def _kept_in(self, found: Expression, *homes: str) -> Expression:
+        for kept in filter(None, map(self.stored.get, homes)):
+            found = either(found, kept)
+        return found._replace(homes=found.homes | {homes[0]})
 
     def _pop(self, count: int) -> list[Expression]:
         return [self.stack.pop() if self.stack else UNKNOWN for _ in range(count)][::-1]
 
-    def step(self, instruction: dis.Instruction, jumps: bool = False) -> tuple[list[Expression], bool]:
-        """Gives what the instruction took, and whether it put the value where it cannot be followed."""
-        name, argument = instruction.opname, instruction.argval
+    def step(self, instruction: dis.Instruction, jumps: bool = False) -> list[Expression] | None:
+        """Gives what the instruction took, or ``None`` if it is not known here."""
+        name, argument, taken = instruction.opname, instruction.argval, []
         effect = dis.stack_effect(instruction.opcode, instruction.arg, jump=jumps)
-        if name.startswith(_LOADS + _STORES):
-            return [], self._move(name, argument if isinstance(argument, tuple) else (argument,), effect)
-        if name == "KW_NAMES":
-            self.has_keywords = True
-        elif name in ("COPY", "SWAP"):
+        if name.startswith(("LOAD_", "STORE_")) and name.split("_")[1] in ("FAST", "NAME", "GLOBAL", "DEREF"):
+            return self._move(name, argument if isinstance(argument, tuple) else (argument,), effect)
+        if name in ("COPY", "SWAP"):
             first, *rest = self._pop(argument)
             self.stack += [first, *rest, first] if name == "COPY" else [rest[-1], *rest[:-1], first]
         elif name in ("LOAD_CONST", "LOAD_SMALL_INT", "PUSH_NULL"):
-            self.stack.append(_NULL if name == "PUSH_NULL" else Expression("constant", argument))
-        elif name in ("CALL", "CALL_KW"):
-            return self._call(self._pop(argument + 2 + (name == "CALL_KW")), name == "CALL_KW")
-        elif name.startswith(_GIVE_NOTHING):
-            taken = self._pop(-effect)
-            return taken, not name.startswith(("POP_", "RETURN")) and any(item.depends for item in taken)
-        elif name.startswith("LOAD_") and not name.endswith(("ATTR", "METHOD")):
-            self.stack += [UNKNOWN] * effect
-        elif name not in _IDLE:
-            taken = self._pop(max(1 - effect, not name.startswith("BUILD_")))
-            self.stack += _results(instruction, taken, len(taken) + effect)
-            return taken, name.startswith(("BUILD_", "CALL", "YIELD")) and any(item.depends for item in taken)
-        return [], False
+            constant = NULL if name == "PUSH_NULL" else Expression("constant", argument)
+            self.stack.append(self._kept_in(UNKNOWN, argument.co_name) if type(argument) is CodeType else constant)
+        elif name.startswith(_COMPUTING):
+            if name in ("CALL", "CALL_KW"):  # Before Python 3.12, a PRECALL is said to take the arguments.
+                effect = -argument - 1 - (name == "CALL_KW")
+            taken = self._pop(max(1 - effect, not name.startswith(("BUILD_", "RETURN"))))
+            self.stack += self._results(instruction, taken, len(taken) + effect)
+        elif name.startswith(_COLLECTING):
+            taken, (container, *above) = self._pop(-effect), self._pop(argument)
+            added = HOLDER if name == "LIST_APPEND" and taken[0].depends else UNKNOWN
+            self.stack += [either(container, added if added.depends else made_of("unknown", None, *taken)), *above]
+        elif name.startswith(_CONSUMING) or (name == "FOR_ITER" and effect < 0):
+            taken = self._pop(1 if name == "RETURN_VALUE" else -effect)
+        elif name == "GET_ITER":
+            self.stack += self.stack[-1:] * effect
+        elif name.startswith(_PUSHING):
+            self.stack += [made_of("unknown", None, *self.stack[-1:] if name == "FOR_ITER" else ())] * effect
+        elif name not in (*_IDLE, "KW_NAMES"):
+            return None
+        return taken
 
-    def _move(self, operation: str, names: tuple[str, ...], effect: int) -> bool:
-        is_shared = False
+    def _move(self, operation: str, names: tuple[str, ...], effect: int) -> list[Expression]:
+        taken = []
         for verb, name in zip([word for word in operation.split("_") if word in ("LOAD", "STORE")], names, strict=True):
             if verb == "LOAD":
-                self.stack.append(self._load(name))
+                homes = [f":{name}"] if "FAST" in operation else [name, f"^{name}"][: 1 + self.borrows(operation, name)]
+                self.stack.append(self._kept_in(self._read(name), *homes))
                 continue
-            (stored,) = self._pop(1)
-            is_shared |= stored in (VALUE, PERHAPS_VALUE) and "FAST" not in operation
+            (stored,) = taken = self._pop(1)
+            is_kept = stored.depends or stored.kind == "constant"
             is_users = name.isidentifier()  # Not one of pytest's, in a rewritten assert.
-            self.variables[name] = stored if is_users and (stored.depends or stored.kind == "constant") else UNKNOWN
+            self.variables[name] = (stored if is_kept else made_of("unknown", None, stored)) if is_users else UNKNOWN
         if operation == "LOAD_GLOBAL" and effect == 2:
-            self.stack.insert(len(self.stack) - (sys.version_info < (3, 13)), _NULL)
-        return is_shared
+            self.stack.insert(len(self.stack) - (sys.version_info < (3, 13)), NULL)
+        return taken
 
-    def _call(self, taken: list[Expression], has_keywords: bool) -> tuple[list[Expression], bool]:
-        function, *arguments = (item for item in taken if item != _NULL)
-        kind = "unknown" if has_keywords or self.has_keywords else "call"
-        self.has_keywords = False
-        if function.detail in _UNRELATED_CALLS and (function.kind == "name" or function.detail == "format"):
-            self.stack.append(UNKNOWN)
-            return [], False
-        self.stack.append(made_of(kind, None, function, *arguments))
-        return [function, *arguments], self.stack[-1].depends and function.detail not in _NUMERIC_CALLS
+    def borrows(self, operation: str, name: str) -> bool:
+        return operation.endswith("GLOBAL") or name in self.code.co_freevars
+
+    def _results(self, instruction: dis.Instruction, taken: list[Expression], count: int) -> list[Expression]:
+        name, argument, first = instruction.opname, instruction.argval, taken[0] if taken else UNKNOWN
+        whole = made_of("unknown", None, *taken)
+        symbol = (
+            "[]" if name == "BINARY_SUBSCR" else instruction.argrepr.removesuffix("=") if name == "BINARY_OP" else ""
+        )
+        if name in ("LOAD_ATTR", "LOAD_METHOD"):
+            is_type = argument == "dtype" or (argument in ("ndim", "shape", "size") and first.kind in UNCHANGED)
+            found = UNKNOWN if is_type else made_of("attribute", argument, first)._replace(homes=frozenset())
+            return [self._kept_in(found, f".{argument}"), NULL][:count]
+        if name in ("CALL", "CALL_KW"):
+            return [_called(*(item for item in taken if item != NULL))]
+        if name.startswith(_FORMATTING) or (symbol == "%" and first.kind == "constant" and type(first.detail) is str):
+            return [TEXT if whole.depends else UNKNOWN]
+        if name == "UNPACK_SEQUENCE" and first.kind == "tuple" and len(first.parts) == count:
+            return list(first.parts[::-1])
+        if symbol == "[]" and first.kind == "tuple" and taken[1].kind == "constant" and taken[1].detail in (0, -1):
+            return [(first.parts or (UNKNOWN,))[taken[1].detail]]
+        if symbol or name in ("COMPARE_OP", "UNARY_NOT", "UNARY_NEGATIVE"):
+            found = made_of("operator", symbol or argument or name, *taken)
+            return [found if symbol == "[]" or "=" in instruction.argrepr else found._replace(homes=frozenset())]
+        if name == "IS_OP" and not can_be_none(whole if taken[1].depends else first):
+            return [UNKNOWN]
+        if name in ("BUILD_CONST_KEY_MAP", "BUILD_LIST") or (
+            name == "BUILD_MAP" and not any(x.depends for x in taken[::2])
+        ):
+            return [whole._replace(kind="holder") if whole.depends else whole]
+        return [made_of("tuple" if name == "BUILD_TUPLE" else "unknown", None, *taken)] * count
 
 
-def _results(instruction: dis.Instruction, taken: list[Expression], count: int) -> list[Expression]:
-    name, argument, first = instruction.opname, instruction.argval, taken[0] if taken else UNKNOWN
-    if name in ("LOAD_ATTR", "LOAD_METHOD"):
-        attribute = UNKNOWN if argument in _TYPE_ATTRIBUTES else made_of("attribute", argument, first)
-        return [attribute, _NULL][:count]
-    if name.startswith(_GIVE_UNRELATED) or (
-        instruction.argrepr == "%" and isinstance(first.detail, str) and first.kind == "constant"
-    ):
-        return [UNKNOWN] * count
-    if name == "UNPACK_SEQUENCE" and first.kind == "tuple" and len(first.parts) == count:
-        return list(first.parts[::-1])
-    if name == "BINARY_SUBSCR":
-        index = taken[1].detail
-        if first.kind == "tuple" and type(index) is int and -len(first.parts) <= index < len(first.parts):
-            return [first.parts[index]]
-        return [made_of("operator", "[]", *taken)]
-    if name in ("BINARY_OP", "COMPARE_OP", "UNARY_NOT", "UNARY_NEGATIVE"):
-        symbol = instruction.argrepr.removesuffix("=") if name == "BINARY_OP" else argument or name
-        return [made_of("operator", symbol, *taken)]
-    return [made_of("tuple" if name == "BUILD_TUPLE" else "unknown", None, *taken)] * count
+def can_be_none(found: Expression) -> bool:
+    """Whether the value may decide that: a call or a lookup may give any object, but arithmetic gives a number."""
+    return found.depends and (found.kind == "call" or found.detail == "[]")
+
+
+def _called(function: Expression = UNKNOWN, *arguments: Expression) -> Expression:
+    name, found = name_of(function), made_of("call", None, function, *arguments)
+    kinds = {item.kind for item in (*function.parts, *arguments) if item.depends}
+    if name in _BLIND or (name == "len" and kinds <= {*UNCHANGED, "holder", "tuple"}):
+        return UNKNOWN
+    if found.depends and name in ("format", "repr", "str", ".format"):
+        return TEXT
+    homes = frozenset() if name in (*READERS, "int") else found.homes.union(*(part.homes for part in function.parts))
+    return (HOLDER if name in _LISTING and kinds == {"holder"} else found)._replace(homes=homes)

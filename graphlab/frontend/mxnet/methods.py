@@ -16,7 +16,7 @@ from graphlab.frontend.base.calls import KeyedAttrs
 from graphlab.frontend.base.devices import CPU
 from graphlab.frontend.base.mode import this_thread
 from graphlab.frontend.base.naming import symbol_name
-from graphlab.frontend.base.sites import is_operator, user_site
+from graphlab.frontend.base.sites import operation_at, user_site
 from graphlab.frontend.dispatch.handles import Handle, Stored, Symbolic, TensorMeta, meta_of
 from graphlab.frontend.dispatch.invoke import invoke
 from graphlab.frontend.mxnet.operators import MXNET, function_for
@@ -160,7 +160,12 @@ class MxnetMethods(NumpyProtocols):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         """NumPy sends ``np.float64(2) * x`` here too. That is an operator, and so follows MXNet and keeps float32."""
         arithmetic = ARITHMETIC.get(_UFUNC_NAMES.get(ufunc.__name__, ufunc.__name__))
-        if arithmetic and not options and is_operator(user_site()) and not isinstance(inputs[0], Handle):
+        if (
+            arithmetic
+            and not options
+            and operation_at(user_site()) in ("BINARY_OP", "COMPARE_OP")
+            and not isinstance(inputs[0], Handle)
+        ):
             return arithmetic.compute(np.asarray(inputs[0])[()], self)
         return super().__array_ufunc__(ufunc, method, *inputs, **options)
 

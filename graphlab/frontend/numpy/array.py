@@ -11,16 +11,17 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from graphlab.dialects.numpy.definition import FUNCTIONS
-from graphlab.dialects.numpy.indexing import Spec
+from graphlab.dialects.numpy.indexing import SETITEM, Spec
 from graphlab.frontend.arrays.base_array import BaseArray, reshaped_like
 from graphlab.frontend.base.calls import KeyedAttrs
 from graphlab.frontend.base.devices import current_context
 from graphlab.frontend.base.mode import this_thread
-from graphlab.frontend.base.sites import INSTALLED
+from graphlab.frontend.base.sites import INSTALLED, located
 from graphlab.frontend.dispatch.handles import Stored
 from graphlab.frontend.dispatch.invoke import invoke
 from graphlab.frontend.dispatch.operands import as_operand
-from graphlab.frontend.numpy.protocols import NumpyProtocols, call, gathered, located, store
+from graphlab.frontend.numpy.protocols import NumpyProtocols, call, gathered, store
+from graphlab.frontend.numpy.views import link_reshaped
 from graphlab.ir.errors import UnsupportedError
 from graphlab.ir.types import Array, Shape
 
@@ -66,7 +67,7 @@ class NumpyArray(NumpyProtocols, NDArrayOperatorsMixin, BaseArray):
     @property
     def T(self) -> Any:
         view = invoke(_TRANSPOSE, (self,), outputs=1)[0]
-        return view._view_of(self, np.transpose, _transposed_back, keeps_order=False)
+        return view._view_of(self, np.transpose, _transposed_back, np.transpose)
 
     @property
     def mT(self) -> Any:
@@ -86,11 +87,10 @@ class NumpyArray(NumpyProtocols, NDArrayOperatorsMixin, BaseArray):
 
     def reshape(self, *shape: Any, order: str = "C") -> Any:
         sizes = shape[0] if len(shape) == 1 else shape
-        is_strided = self._view and self._view.is_strided
-        if order != "C" or is_strided or type(sizes) is not tuple or not _INTEGERS.issuperset(map(type, sizes)):
+        if order != "C" or self._view or type(sizes) is not tuple or not _INTEGERS.issuperset(map(type, sizes)):
             return call("reshape", self, sizes, **{} if order == "C" else {"order": order})
         view = invoke(_RESHAPE, (self,), _shape_attrs(sizes), outputs=1)[0]
-        return view._view_of(self, lambda base: base.reshape(sizes), reshaped_like)
+        return link_reshaped(self, view, lambda base: base.reshape(sizes), reshaped_like)
 
     def transpose(self, *axes: Any) -> Any:
         return call("transpose", self, axes[0] if len(axes) == 1 and not np.isscalar(axes[0]) else axes or None)
@@ -116,6 +116,19 @@ class NumpyArray(NumpyProtocols, NDArrayOperatorsMixin, BaseArray):
     def _selects_view(self, spec: Spec) -> bool:
         """One element is a scalar in NumPy, and so a copy."""
         return len(spec) != self.ndim or not all(type(item) is int for item in spec)
+
+    def _selected(self, spec: Spec, tensors: list[Any]) -> Any:
+        """Integers select a view, also when they were computed."""
+        result = super()._selected(spec, tensors)
+        if not (result.ndim and tensors and all(x.ndim == 0 and np.dtype(x.dtype).kind in "iu" for x in tensors)):
+            return result
+        indices, shape = [x._snapshot() if isinstance(x, Stored) else x for x in tensors], result._meta.type.shape
+        return result._view_of(
+            self,
+            lambda base: base._selected(spec, indices),
+            lambda base, part: invoke(SETITEM, [base, part, *indices], {"spec": spec})[0],
+            lambda _: np.empty(shape, bool),
+        )
 
     def __setitem__(self, key: Any, value: Any) -> None:
         super().__setitem__(key, gathered(value))

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dis
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
@@ -16,7 +15,7 @@ from graphlab.dialects.numpy.indexing import SETITEM, split_index
 from graphlab.frontend.arrays.base_array import BaseArray, is_handle
 from graphlab.frontend.base.calls import KeyedAttrs, frozen
 from graphlab.frontend.base.mode import this_thread
-from graphlab.frontend.base.sites import source_of, user_site
+from graphlab.frontend.base.sites import located, operation_at, user_site
 from graphlab.frontend.dispatch.handles import PlainArrayError, Stored, Symbolic
 from graphlab.frontend.dispatch.invoke import invoke
 from graphlab.frontend.numpy.views import VIEW_FUNCTIONS, link_views
@@ -28,12 +27,6 @@ _OTHER = object()
 _MOST_SEEN = 4096
 _seen: dict[Hashable, KeyedAttrs] = {}
 """The attributes of earlier calls, so that a repeat is not bound again."""
-
-
-def located(kind: type[GraphlabError], message: str) -> GraphlabError:
-    """An error about the user's call, where there is no node to blame."""
-    source = source_of(user_site())
-    return kind(f"{message}\n  {source}:\n    {source.text}" if source else message)
 
 
 def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -53,10 +46,20 @@ def call(name: str, /, *args: Any, **kwargs: Any) -> Any:
             _seen[tuple(key)] = KeyedAttrs(attrs)
         inputs = list(map(gathered, inputs))
     results = invoke(operator, inputs, attrs, outputs=count or 1)
-    if operator.name in VIEW_FUNCTIONS and getattr(inputs[0], "_follows_numpy", False) and attrs.get("order") != "F":
-        rest = args[1:], {key: item for key, item in kwargs.items() if item is not inputs[0]} if kwargs else kwargs
-        link_views(operator.name, inputs[0], results, *rest)
+    view_name = name.removeprefix("linalg.")
+    if view_name in VIEW_FUNCTIONS and len(inputs) == 1 and getattr(inputs[0], "_follows_numpy", False):
+        link_views(view_name, inputs[0], results, partial(_again, view_name, args[1:], _others(kwargs, inputs[0])))
     return results[0] if count is None else results if "split" in name else tuple(results)
+
+
+def _others(kwargs: Mapping[str, Any], array: Any) -> dict[str, Any]:
+    return {key: item for key, item in kwargs.items() if item is not array}
+
+
+def _again(name: str, rest: Sequence[Any], kwargs: dict[str, Any], array: Any) -> Any:
+    if name == "einsum":
+        return np.einsum(kwargs["subscripts"], array)
+    return getattr(np.lib.stride_tricks if name == "sliding_window_view" else np, name)(array, *rest, **kwargs)
 
 
 def _describe(items: Sequence[Any], arrays: list[Any], key: list[Any]) -> None:
@@ -174,14 +177,14 @@ def _type_of(array: Any) -> TensorType:
 
 
 class _PlainTarget(PlainArrayError, UnsupportedError):
-    """A write into a plain array, which the function's clone may be able to make."""
+    """A write into a plain array, which a stand-in for that array may be able to take."""
 
 
 def _rebound(target: Any, value: Any) -> Any:
     """A plain array cannot join the graph. But ``total += x`` gives its name to our result, which can."""
-    mode, (code, offset) = this_thread.mode, user_site()
+    mode = this_thread.mode
     is_watched = mode.trace or mode.recordings or mode.taping or isinstance(value, Symbolic)
-    if is_watched and dis.opname[code.co_code[offset]] != "BINARY_OP":
+    if is_watched and operation_at(user_site()) != "BINARY_OP":
         raise located(_PlainTarget, "out= is a plain NumPy array, which would break the graph; use gl.asarray")
     if isinstance(value, BaseArray) and value._data is not None:
         target[...] = value._on_host()

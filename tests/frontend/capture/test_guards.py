@@ -25,6 +25,7 @@ def diverged(loss, limit=100):
 def execute(source, values, style):
     """The final ``x`` of the code, and the graph of it."""
     names = {
+        "gl": gl,
         "np": np,
         "nd": nd,
         "math": math,
@@ -144,3 +145,125 @@ def test_a_last_result_that_is_only_checked_is_still_the_output():
         if np.isnan(y.asnumpy()).any():
             raise ValueError
     np.testing.assert_array_equal(gl.run(recording.graph, {"x": ALIKE}), [[3, 5]])
+
+
+DEFINITIONS = """
+import functools, heapq, logging, types
+state, table, seen = {}, {}, []
+class Meter:
+    def __init__(self): self.values, self.verbose = [], True
+    def update(self, value, step=0):
+        self.values.append(value)
+        if self.verbose and step % 2 == 0: print(step, value)
+    @property
+    def last(self): return self.values[-1]
+class Scaler:
+    def __init__(self, settings): self.settings = settings
+    def __call__(self, x, by=1): return x * self.settings.get("scale", 1) * by
+    def __mul__(self, by): return self(nd.ones(2), by)
+meter, scaler, box = Meter(), Scaler(state), types.SimpleNamespace()
+def log(step, value):
+    if step % 2 == 0: print(f"{step}: {value:.2f}")
+def keep(into, value): into.append(value)
+def divide(x, by): return x / by
+def by_state(x): return x * state["scale"]
+def rate(): return 2 if seen[-1] > 2.5 else 1
+def tops(x):
+    top = float(x.max())
+    yield 1
+    yield top
+"""
+READINGS = ["float(x.max())", "x.max().asscalar()", "int(x.max())", "x.asnumpy().max()", "max(x.tolist())"]
+
+
+@pytest.mark.parametrize("reading", READINGS)
+@pytest.mark.parametrize(
+    "source",
+    [
+        "d = {'top': V}\nx = x / d['top']",
+        "seen.append(V)\nx = x / seen[-1]",
+        "other = seen\nother.append(V)\nx = x * rate()",
+        "state['scale'] = V\nx = by_state(x)",
+        "state.update(scale=V)\nx = scaler(x)",
+        "box.top = V\nx = x / box.top",
+        "setattr(box, 'top', V)\nx = x / box.top",
+        "box.top = V\nx = x / getattr(box, 'top')",
+        "meter.update(V)\nx = x / meter.last",
+        "keep(seen, V)\nx = x / seen[0]",
+        "heapq.heappush(seen, V)\nx = x / seen[0]",
+        "x = divide(x, V)",
+        "x = divide(by=V, x=x)",
+        "x = divide(*(x, V))",
+        "x = divide(x, **{'by': V})",
+        "x = functools.partial(divide, x)(V)",
+        "x = scaler(x, V)",
+        "x = x + scaler * V",
+        "for layer in [scaler, divide]: x = layer(x, V)",
+        "top = V\nx = nd.concat(*[x[i] / top for i in range(2)], dim=0)",
+        "top = V\nx = (lambda: x / top)()",
+        "x = x * sum(item for item in [V])",
+        "x = list(map(divide, [x], [V]))[0]",
+        "x = x * float(f'{V:.3f}')",
+        "x = x * float(str(V))",
+        "buffer = np.zeros(2, 'f4')\nalias = buffer\nalias += V\nx = x + nd.array(buffer)",
+        "top = V\ntry: 1 / 0\nexcept ZeroDivisionError: x = x / top",
+        "if {3: 'three'}.get(V) is None: x = -x",
+        "for _ in np.arange(V): x = x * 2",
+        "x = x * len(np.arange(V))",
+    ],
+)
+def test_a_number_that_comes_back_by_any_way_is_guarded(source, reading, style):
+    assert_refuses(DEFINITIONS + source.replace("V", reading), [3, 2], style)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "for top in tops(x): x = x / top",
+        "x = x * float(f'{x.max().sum():.3f}')",
+        "x = x / len(x[x > 1])",
+        "x = x / (x[x > 1] * 2).shape[0]",
+        "for element in x[x > 1]: x = x + 1",
+    ],
+)
+def test_what_else_depends_on_values_is_guarded(source, style):
+    assert_refuses(DEFINITIONS + "x = gl.asarray(x)\n" + source, [3, 2], style)
+
+
+@pytest.mark.parametrize("reading", ["float(loss)", "loss.asscalar()", "loss.asnumpy().max()"])
+@pytest.mark.parametrize(
+    "logging",
+    [
+        "log(step, V)",
+        "meter.update(V, step); print(meter.last)",
+        "keep(history, V)",
+        "table['loss'] = V; print(table)",
+        "table.setdefault('loss', []).append(V)",
+        "history.append({'step': step, 'loss': V})",
+        "box.loss = V",
+        "logging.getLogger('training').info('loss %f', V)",
+        "history.append(V)\nif len(history) > 1: print([round(item, 2) for item in history], np.mean(history[-2:]))",
+        "print(len(gl.asarray(x)[gl.asarray(x) > 0]), V)",
+    ],
+)
+def test_logging_through_functions_and_objects_needs_no_guard(logging, reading, style):
+    assert_follows(DEFINITIONS + LOOP.format(textwrap.indent(logging.replace("V", reading), "    ")), UNLIKE, style)
+
+
+def test_a_nearly_equal_value_is_still_another():
+    assert_refuses("x = x / float(x.max())", [1, 2.001], "module")
+
+
+def test_what_is_done_with_a_log_after_the_block_makes_no_guard():
+    def check(losses):
+        if losses[-1] > losses[0]:
+            print("rising")
+
+    x, losses = nd.array(RECORDED, name="x"), []
+    with gl.record() as recording:
+        for _ in range(2):
+            x = x * 2
+            losses.append(float(x.sum()))
+    check(losses)
+    recording.outputs = x
+    np.testing.assert_array_equal(gl.run(recording.graph, {"x": [5, 6]}), [[20, 24]])

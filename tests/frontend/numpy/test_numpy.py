@@ -116,3 +116,50 @@ def test_gradients_flow_through_numpy_functions():
 def test_what_cannot_join_the_graph_is_an_error_that_names_it(function, named):
     with pytest.raises(gl.GraphlabError, match=named):
         gl.trace(function, ARRAYS["x"])
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        "np.split(a.ravel(), [6])[0].reshape(2, 3)",
+        "np.einsum('ii->i', a)",
+        "np.einsum('ij->ji', a)[0]",
+        "np.einsum('ij->i', a)",
+        "a[:, :2].reshape(2, 2, 2)",
+        "a[:, :2].reshape(-1)",
+        "a[:, ::2].reshape(-1)",
+        "a[:, ::2].ravel()",
+        "a.T.reshape(-1, order='F')",
+        "a.T.T.ravel()",
+        "np.real(a)",
+        "a[np.argmax(a[:, 0])]",
+        "np.flip(a).reshape(2, 8)[1]",
+    ],
+)
+@pytest.mark.parametrize("write", ["view *= 2", "a *= 2"])
+def test_an_array_and_its_view_share_a_write_exactly_where_they_do_in_numpy(view, write):
+    names = {"np": np}
+    exec(f"def f(x):\n    a = x + 1\n    view = {view}\n    {write}\n    return a, view", names)
+    x = np.arange(16.0).reshape(4, 4)
+    for found, expected in zip(gl.run(gl.trace(names["f"], x)), names["f"](x), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_a_read_only_view_follows_its_base_and_refuses_a_write():
+    a = gl.asarray(np.eye(2))
+    diagonal, wide = np.diagonal(a), np.broadcast_to(a[0], (2, 2))
+    a *= 3
+    assert (diagonal.tolist(), wide.tolist()) == ([3, 3], [[3, 0], [3, 0]])
+    with pytest.raises(gl.GraphlabError, match="read-only"):
+        diagonal[0] = 1
+    assert diagonal.tolist() == [3, 3]
+
+
+def test_a_write_is_refused_where_numpy_may_have_copied():
+    def f(x):
+        doubled = x.T * 2
+        doubled.ravel()[0] = 1
+        return doubled
+
+    with pytest.raises(gl.GraphlabError, match=r"(?s)view or a copy.*test_numpy\.py"):
+        gl.trace(f, np.ones((2, 3)))

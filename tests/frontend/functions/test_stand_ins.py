@@ -124,6 +124,6 @@ def test_a_write_that_the_users_array_would_miss_is_an_error():
         return log
 
     for function in (assigns, adds):
-        with pytest.raises(gl.GraphlabError, match=r"(?s)gl\.asarray.*test_clones\.py"):
+        with pytest.raises(gl.GraphlabError, match=r"(?s)gl\.asarray.*test_stand_ins\.py"):
             gl.trace(function, X)
     assert not log.any()
