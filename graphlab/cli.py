@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 import graphlab
 from graphlab.backends import NAMES, get_backend
-from graphlab.ir.errors import BackendError, GraphlabError
+from graphlab.ir.errors import BackendError, GraphlabError, InputError
 
 TOUR = "01-tour.ipynb"
 _MODELS = (".onnx", ".json", ".graphlab", ".params", ".pt", ".pth")
@@ -100,6 +100,8 @@ def _report(arguments: Sequence[str]) -> None:
     parser.add_argument("--backend", choices=NAMES)
     options = parser.parse_args(arguments)
     output = options.output or Path(f"{options.model.stem}.html")
+    if output.is_file() and (page := output.read_bytes()) and " · graphlab</title>".encode() not in page:
+        raise InputError(f"'{output}' is there already, and is not a page of graphlab's; choose another name with -o")
     graphlab.save_html(options.model, output, backend=options.backend)
     print(output)
 

@@ -56,7 +56,7 @@ def gpu(request):
     for code in state.sources:
         program = nvrtc.createProgram(code, "kernel.cu", [], [])
         try:
-            nvrtc.compileProgram(program, ["-arch=compute_80"])
+            nvrtc.compileProgram(program, ["-arch=compute_80", "--device-as-default-execution-space"])
         except nvrtc.NVRTCError:
             pytest.fail(f"{nvrtc.getProgramLog(program)}\n{code}")
         finally:

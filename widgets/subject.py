@@ -23,9 +23,9 @@ from graphlab.ir.types import Array, PartialType, TensorType
 from graphlab.passes.examples import example_inputs, guess_input_types
 from graphlab.passes.infer import infer
 from graphlab.passes.lower import Options
+from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.inputs import feeds_for, has_shapes, is_shape, types_for
 from graphlab.runtime.plan import Plan
-from graphlab.runtime.stretch import RecentCache
 from graphlab.views.cards import Types
 from graphlab.views.catalogue import REPORTS
 from graphlab.views.scene import Scene

@@ -51,7 +51,7 @@ def quantize(
     excluded = {node for item in exclude for node in _excluded(plan.graph, item)}
     limit = 2 ** (weight_bits - 1) - 1 if weight_bits else plan.backend.int8_weight_limit
     choose_grid = partial(activation_grid, method=method, activations=activations, percentile=percentile)
-    return calibrate_and_quantize(plan, batches, excluded, choose_grid, limit)
+    return calibrate_and_quantize(plan, batches, excluded, choose_grid, limit)._freed_when_dropped()
 
 
 def _require_among(option: str, given: Any, choices: Sequence[Any]) -> None:

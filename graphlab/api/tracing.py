@@ -48,7 +48,7 @@ def trace(
 
         graph = trace_module(fn, examples, kwargs, dynamic_axes)
         check_export(graph, fn, examples, kwargs, dynamic_axes)
-        return graph
+        return graph._freed_when_dropped()
     if not callable(fn):
         raise InputError(f"trace needs a function or a torch.nn.Module, not {type(fn).__name__}")
     arrays, treedef = flatten((examples, dict(kwargs or {})), is_array)
@@ -64,7 +64,8 @@ def trace(
             _check_resizing(fn, treedef, traced, declared)
     if not traced.outputs:
         raise InputError("the function must return an array, or a list, tuple or dictionary of them")
-    return traced.graph(traced.outputs, [copy_to(as_array(array), CPU) for array in arrays], declared)
+    given = [copy_to(as_array(array), CPU) for array in arrays]
+    return traced.graph(traced.outputs, given, declared)._freed_when_dropped()
 
 
 def _declared(names: Sequence[str], likes: Sequence[Like], dynamic_axes: Any) -> dict[int, PartialType]:

@@ -113,7 +113,7 @@ class Backend:
 
         def bind(arrays: Mapping[Value, Array], scratch: Array) -> Call:
             inputs, outputs = [arrays[value] for value in node.inputs], [arrays[value] for value in node.outputs]
-            if operator.ufunc:
+            if operator.ufunc and node.op not in context.corrections:
                 return partial(getattr(context.xp, operator.ufunc), *inputs, out=outputs[0])
             if operator.dialect != "core":
                 inputs = [self.read_only(array) for array in inputs]

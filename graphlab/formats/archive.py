@@ -9,7 +9,7 @@ import zlib
 from typing import BinaryIO
 
 from graphlab.formats.archive_graph import GraphReader, GraphWriter
-from graphlab.formats.storage import PathLike, open_to_read
+from graphlab.formats.storage import PathLike, open_to_read, raw_bytes
 from graphlab.ir import limits
 from graphlab.ir.errors import FormatError, GraphlabError, LimitError
 from graphlab.ir.graph import Graph
@@ -26,14 +26,17 @@ def dumps(graph: Graph) -> bytes:
     >>> loads(dumps(gl.sym.relu(gl.sym.var("x"), name="y").graph)).node("y")
     <Node relu 'y'>
     """
+    write_archive(graph, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def write_archive(graph: Graph, stream: BinaryIO) -> None:
     writer = GraphWriter()
     document = {"format": "graphlab", "version": VERSION, **writer.document(graph)}
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
+    with zipfile.ZipFile(stream, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_DOCUMENT), json.dumps(document, separators=(",", ":"), allow_nan=False))
         for number, array in enumerate(writer.arrays):
-            archive.writestr(zipfile.ZipInfo(f"arrays/{number}"), array.tobytes())
-    return buffer.getvalue()
+            archive.writestr(zipfile.ZipInfo(f"arrays/{number}"), raw_bytes(array))
 
 
 def loads(data: bytes) -> Graph:

@@ -77,6 +77,7 @@ class GraphWriter:
             ordinals=graph.ordinals or None,
             resizable=graph.resizable,
             notes=graph.notes,
+            annotations=dict(graph.annotations),
         )
 
     def _value(self, value: Value) -> Record:
@@ -200,6 +201,7 @@ class GraphReader:
             ordinals=_field(record, "ordinals", int),
             resizable=_field(record, "resizable", bool),
             notes=_listed(record, "notes", str),
+            annotations=_annotations(record),
         )
 
     def _value(self, record: Record) -> Value:

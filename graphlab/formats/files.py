@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from graphlab.formats.storage import HEAD_BYTES, PathLike, as_path, read_bytes, write_atomically, write_together
+from graphlab.formats.storage import HEAD_BYTES, PathLike, as_path, read_bytes, write_together
 from graphlab.ir.errors import FormatError, InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.process import collector_paused
@@ -18,6 +19,10 @@ _WEIGHTS_ONLY = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
 @collector_paused
 def load(source: Any, params: Any = None) -> Graph:
     """The graph in a file, or in an ONNX ``ModelProto``."""
+    return _read(source, params)._freed_when_dropped()
+
+
+def _read(source: Any, params: Any) -> Graph:
     if hasattr(source, "forward") and hasattr(source, "state_dict"):
         raise InputError(f"{type(source).__name__} is a PyTorch module, not a file; use gl.trace(module, *examples)")
     is_proto = type(source).__name__ == "ModelProto"
@@ -72,6 +77,6 @@ def save(graph: Graph, path: PathLike, opset: int | None = None, inputs: Any = N
 
         write_together(model_files(graph, file))
     else:
-        from graphlab.formats.archive import dumps
+        from graphlab.formats.archive import write_archive
 
-        write_atomically(file, dumps(graph))
+        write_together({file: partial(write_archive, graph)})

@@ -6,20 +6,26 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+import numpy as np
+
 from graphlab.ir import limits
 from graphlab.ir.errors import FormatError, InputError
+from graphlab.ir.types import Array
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Content: TypeAlias = Callable[[BinaryIO], object]
+"""Writes a file piece by piece, so that it need not be in memory whole."""
 HEAD_BYTES = 512
 
 _IMPOSTORS = {
     rb"\Z": "is empty; its download or copy may have failed",
     rb"version https://git-lfs": "is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`",
+    rb"(<\?xml[^>]*>)?\s*<net\s": "is an OpenVINO model, which graphlab does not read; open the one it was made from",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|title>|script|meta |\?xml)": (
         "is an HTML or XML page, most likely a server's error page saved in place of the download"
     ),
@@ -73,23 +79,28 @@ def read_bytes(path: PathLike, count: int = -1) -> bytes:
         return stream.read(count)
 
 
+def raw_bytes(array: Array) -> memoryview:
+    """The elements, row-major and little-endian. They are copied only if they lie otherwise."""
+    return np.ascontiguousarray(array, array.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+
+
 def write_atomically(path: PathLike, data: bytes) -> None:
     """Write the whole file, or leave what was there."""
-    write_together({as_path(path): data})
+    write_together({as_path(path): lambda stream: stream.write(data)})
 
 
-def write_together(files: Mapping[Path, bytes]) -> None:
+def write_together(files: Mapping[Path, Content]) -> None:
     """Write the files of one model. None takes its place until all are on the disk."""
     drafts: dict[Path, Path] = {}
     try:
-        for file, data in files.items():
+        for file, content in files.items():
             target = Path(os.path.realpath(file))
             if target.is_dir() or not target.parent.is_dir():
                 problem = "it is a folder" if target.is_dir() else f"there is no folder '{file.parent}'"
                 raise FormatError(f"cannot write '{file}': {problem}")
             drafts[target] = target.with_name(f".{secrets.token_hex(8)}.partial")
             with drafts[target].open("xb") as stream:
-                stream.write(data)
+                content(stream)
                 stream.flush()
                 os.fsync(stream.fileno())
             if target.exists():

@@ -65,6 +65,7 @@ class Copier:
             ordinals=like.ordinals,
             resizable=like.resizable,
             notes=like.notes,
+            annotations=like.annotations,
         )
 
 

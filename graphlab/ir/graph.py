@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import gc
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -10,6 +12,7 @@ from functools import cached_property
 from os import PathLike
 from types import MappingProxyType
 from typing import Any, TypeAlias, TypeVar, cast
+from weakref import ref
 
 from graphlab.ir import limits
 from graphlab.ir.display import Displayable
@@ -22,6 +25,7 @@ from graphlab.ir.types import Array, PartialType, TensorType
 
 NodeLike: TypeAlias = Node | Value | str
 Named = TypeVar("Named", Node, Value)
+_HEAVY_BYTES = 8 << 20
 
 
 class Graph(Displayable):
@@ -31,8 +35,10 @@ class Graph(Displayable):
     parameters; constants need no listing. ``examples`` are input values to use when the caller gives none,
     ``stream`` is the random stream's position when the graph was recorded, and a ``resizable`` graph accepts
     inputs whose sizes differ from the declared ones. ``notes`` are remarks for the user, such as which file
-    its parameters came from.
+    its parameters came from, and ``annotations`` is what its file said of it, to be saved with it again.
     """
+
+    _is_heavy = False
 
     def __init__(
         self,
@@ -47,6 +53,7 @@ class Graph(Displayable):
         ordinals: int = 0,
         resizable: bool = False,
         notes: Sequence[str] = (),
+        annotations: Mapping[str, str] | None = None,
     ) -> None:
         self.nodes = list(nodes)
         self.leaves = tuple(leaves)
@@ -58,13 +65,14 @@ class Graph(Displayable):
         self.stream = stream
         self.resizable = resizable
         self.notes = tuple(notes)
-        self.parent: Graph | None = None
+        self.annotations = dict(annotations or {})
+        self._parent: Graph | ref[Graph] | None = None
         self.nesting = 0
         limits.require_within("nodes", len(self.nodes), limits.NODES)
-        self._link()
+        self._link(self)
         self.ordinals = self._number(ordinals)
 
-    def _link(self) -> None:
+    def _link(self, owner: Graph | ref[Graph]) -> None:
         readers: dict[Value, list[Node]] = {leaf: [] for leaf in self.leaves}
         for node in self.nodes:
             for value in dict.fromkeys(node.inputs):
@@ -74,7 +82,7 @@ class Graph(Displayable):
             for value in node.outputs:
                 readers[value] = []
             for body in node.bodies:
-                body.graph.parent = self
+                body.graph._parent = owner
                 self.nesting = max(self.nesting, body.graph.nesting + 1)
         limits.require_within("levels of nesting", self.nesting, limits.NESTING)
         for value in self.output_values:
@@ -82,7 +90,25 @@ class Graph(Displayable):
                 raise GraphError(f"nothing computes the output {value.name!r}")
             readers.setdefault(value, [])
         for value, nodes in readers.items():
-            value.consumers, value.graph = tuple(nodes), self
+            value.consumers, value._graph = tuple(nodes), owner
+
+    def _freed_when_dropped(self) -> Graph:
+        """Nodes and values form cycles, which Python collects by their number and not by their size.
+
+        So those of a graph with large weights point to it weakly, and it asks for a collection when it is dropped.
+        """
+        if sum(leaf.type.nbytes for leaf in self.leaves if leaf.constant) >= _HEAVY_BYTES:
+            self._is_heavy = True
+            self._link(ref(self))
+        return self
+
+    def __del__(self) -> None:
+        if self._is_heavy and not sys.is_finalizing():
+            heir = object.__new__(Graph)  # For whoever still holds a node or a value.
+            heir.__dict__, self.__dict__ = self.__dict__ | {"_is_heavy": False}, {}
+            heir._link(heir)
+            del heir
+            gc.collect()
 
     def _number(self, taken: int) -> int:
         """Give random and control-flow nodes their ordinals, and count how many a run uses up."""
@@ -107,6 +133,10 @@ class Graph(Displayable):
         """The parameters by name, read-only."""
         held = [leaf for leaf in self.leaves if leaf.kind == "parameter"]
         return MappingProxyType({leaf.name: leaf.constant.array() for leaf in held if leaf.constant})
+
+    @property
+    def parent(self) -> Graph | None:
+        return self._parent() if isinstance(self._parent, ref) else self._parent
 
     @property
     def root(self) -> Graph:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from weakref import ref
 
 from graphlab.ir.constant import Constant
 from graphlab.ir.source import Source
@@ -66,11 +67,15 @@ class Value:
     made_at: Source | None = None
     annotations: Mapping[str, str] | None = None
     consumers: tuple[Node, ...] = ()
-    graph: Graph | None = None
+    _graph: Graph | ref[Graph] | None = None
 
     @staticmethod
     def holding(constant: Constant, name: str = "", kind: ValueKind = "constant") -> Value:
         return Value(name, constant.type, kind, constant)
+
+    @property
+    def graph(self) -> Graph | None:
+        return self._graph() if isinstance(self._graph, ref) else self._graph
 
     @property
     def type(self) -> TensorType:
@@ -99,7 +104,7 @@ class Value:
 
     def copy(self) -> Value:
         """A value like this one that belongs to no node or graph yet, and whose origin is this one."""
-        return replace(self, producer=None, consumers=(), graph=None, origins=(Origin(self),))
+        return replace(self, producer=None, consumers=(), _graph=None, origins=(Origin(self),))
 
     def __repr__(self) -> str:
         return f"<Value {self.name!r} {self._known()}>"

@@ -25,11 +25,16 @@ def _infer(x: TensorType, *then: TensorType, test: str | None = None, **attrs: A
     return TensorType((), np.bool_)
 
 
+def margin_of(xp: Any, then: Array) -> Array:
+    if then.dtype.kind != "f" or not then.size:
+        return 0
+    return min(_ROUNDINGS * np.finfo(then.dtype).eps, _LOOSEST) * xp.where(xp.isfinite(then), xp.abs(then), 0).max()
+
+
 def _is_near(xp: Any, x: Array, then: Array) -> bool:
-    if x.shape != then.shape or x.dtype.kind != "f" or not x.size:
+    if x.shape != then.shape or x.dtype.kind != "f":
         return x.shape == then.shape and bool((x == then).all())
-    margin = min(_ROUNDINGS * np.finfo(x.dtype).eps, _LOOSEST) * xp.where(xp.isfinite(then), xp.abs(then), 0).max()
-    return bool(((xp.abs(x - then) <= margin) | (x == then) | (xp.isnan(x) & xp.isnan(then))).all())
+    return bool(((xp.abs(x - then) <= margin_of(xp, then)) | (x == then) | (xp.isnan(x) & xp.isnan(then))).all())
 
 
 def _guard(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any, Literal
 
@@ -47,6 +47,11 @@ class Context:
     resources: Sequence[Any] = ()
     special_module: str = "scipy.special"
     philox: Callable[[Array, int, int], Array] = host_philox
+    corrections: Mapping[str, Callable[..., Any]] = field(default_factory=dict, repr=False, compare=False)
+    """By name, the kernels that this device runs in place of core operators' own."""
+
+    def kernel_of(self, operator: Primitive) -> Callable[..., Any]:
+        return self.corrections.get(operator.name, operator.kernel) if operator.dialect == "core" else operator.kernel
 
     @property
     def special(self) -> Any:
@@ -125,7 +130,7 @@ def call_kernel(
     arrays, key = (arrays[:-1], arrays[-1]) if operator.takes_ordinal else (arrays, None)
     if needs and needs.requests:
         context = replace(context, resources=needs.grant(context, scratch, key))
-    returned = operator.kernel(context, *arrays, **attrs)
+    returned = context.kernel_of(operator)(context, *arrays, **attrs)
     returned = returned if isinstance(returned, tuple | list) else (returned,)
     if len(returned) != len(output_types):
         raise ShapeError(f"its kernel returned {len(returned)} arrays, but its type rule gives {len(output_types)}")

@@ -22,9 +22,10 @@ from graphlab.ops.registry import Primitive
 from graphlab.ops.stream import current_stream
 from graphlab.passes.differentiate import differentiate
 from graphlab.passes.lower import STREAM, Options, Question, lower
+from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.frame import Frame, Observer
 from graphlab.runtime.inputs import feeds_for
-from graphlab.runtime.stretch import RecentCache, Stretch
+from graphlab.runtime.stretch import Stretch
 
 Feeds: TypeAlias = Mapping[Value, Array]
 """An array for each input, and for each parameter that is overridden."""
@@ -57,7 +58,7 @@ class Plan(Displayable):
         self.options = replace(options or Options(), differentiable=wrt is not None)
         self.outputs = graph.output_values if outputs is None else tuple(outputs)
         self.wrt, self.seeded = wrt, seeded
-        self._stretches: RecentCache[Stretch] = RecentCache()
+        self._stretches: RecentCache[Stretch] = RecentCache(stretches=Stretch.with_following)
         if nodes is not None:
             self._nodes = list(nodes)
 
@@ -118,6 +119,15 @@ class Plan(Displayable):
     def whole(self, last: Stretch, types: Mapping[Value, TensorType]) -> Stretch:
         """One stretch for the whole graph, on inputs whose run ended in ``last``."""
         return last.following.get("whole", lambda: self._build(self._nodes, types, last.lowered.answers))
+
+    @property
+    def _all_stretches(self) -> list[Stretch]:
+        return [later for stretch in self._stretches.values() for later in stretch.with_following()]
+
+    def __del__(self) -> None:
+        """The graph goes last, so that the collection which it asks for finds the stretches too."""
+        _graph = vars(self).get("graph")
+        vars(self).clear()
 
     def __repr__(self) -> str:
         return f"<Plan on {self.backend.name} for {self.graph!r}>"

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from functools import cached_property
 
 from graphlab.backends.base import Backend
+from graphlab.ir.constant import SMALL, Constant
 from graphlab.ir.errors import LimitError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
@@ -15,29 +13,9 @@ from graphlab.ir.origins import origin_of
 from graphlab.ir.process import collector_paused
 from graphlab.passes.lower import Lowered
 from graphlab.passes.prune import prune
+from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.compiler import compile_program
 from graphlab.runtime.frame import Frame, array_in
-
-T = TypeVar("T")
-
-
-class RecentCache(Generic[T]):
-    """Keeps the entries that were used last. Threads may share it."""
-
-    def __init__(self, capacity: int = 16) -> None:
-        self._capacity = capacity
-        self._entries: OrderedDict[Hashable, T] = OrderedDict()
-        self._lock = threading.RLock()
-
-    def get(self, key: Hashable, make: Callable[[], T]) -> T:
-        with self._lock:
-            if key in self._entries:
-                self._entries.move_to_end(key)
-                return self._entries[key]
-            entry = self._entries[key] = make()
-            if len(self._entries) > self._capacity:
-                self._entries.popitem(last=False)
-            return entry
 
 
 class Stretch:
@@ -46,13 +24,27 @@ class Stretch:
     def __init__(self, lowered: Lowered, graph: Graph, backend: Backend) -> None:
         self.lowered, self.backend = lowered, backend
         self.program = compile_program(backend.rewrite(prune(graph)), backend)
-        self.following: RecentCache[Stretch] = RecentCache()
+        self.following: RecentCache[Stretch] = RecentCache(stretches=Stretch.with_following)
         self._idle: list[Frame] = []
         heads = set(self.program.graph.leaves[len(lowered.inputs) :])
         steps = self.program.steps
         backward = (index for index, step in enumerate(steps) if not heads.isdisjoint(step.inputs))
         self.pause = next(backward, len(steps))
         """The number of steps that run before the head gradients are needed."""
+
+    def with_following(self) -> list[Stretch]:
+        return [self, *(later for stretch in self.following.values() for later in stretch.with_following())]
+
+    @cached_property
+    def large_constants(self) -> frozenset[Constant]:
+        read = (value.constant for node in self.program.graph.walk() for value in node.inputs)
+        return frozenset(constant for constant in read if constant and constant.type.size > SMALL)
+
+    def keep_frames_within(self, limit: int) -> int:
+        """Free the idle frames that do not fit in so many bytes, and give the bytes that remain."""
+        size = self.program.memory.size + sum(leaf.type.nbytes for leaf in self.program.graph.leaves)
+        del self._idle[limit // max(size, 1) :]
+        return size * len(self._idle)
 
     def borrow(self) -> Frame:
         """A frame that nobody else is using."""

@@ -23,6 +23,7 @@ IMPOSTORS = {
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n",
     "HTML": b"\n<!DOCTYPE html><title>404</title>",
     "server's error page": b"<title>Not Found</title>",
+    "OpenVINO model": b'<?xml version="1.0"?>\n<net name="m" version="11">',
     "empty": b"",
     "PyTorch checkpoint": checkpoint(),
     "is a PyTorch": pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2),

@@ -5,15 +5,17 @@ import os
 import numpy as np
 import onnx
 import pytest
+import scipy.special
 
 import graphlab as gl
 from graphlab.dialects.numpy.ufuncs import RULES
-from graphlab.formats.onnx.writer import model as model_writer
+from graphlab.formats.onnx.writer import streaming
 from tests.numpy_programs import ARRAYS, PROGRAMS, as_function, check
 from tests.onnx_nodes import floats, one_node, parse
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnxruntime = pytest.importorskip("onnxruntime")
+WINDOW = {"kernel": (3, 2), "stride": (2, 3), "pad": (1, 1)}
 SCALES = "scales = Constant <value = float[4] {1, 1, 1.5, 2}> ()"
 
 
@@ -202,7 +204,7 @@ def test_outputs_may_repeat_or_be_inputs_and_names_may_too(export):
 
 
 def test_large_weights_go_in_a_file_beside_the_model(export, rng, monkeypatch, tmp_path):
-    monkeypatch.setattr(model_writer, "EMBEDDED_BYTES", 1000)
+    monkeypatch.setattr(streaming, "EMBEDDED_BYTES", 1000)
     weight = rng.normal(size=(3, 2000)).astype(np.float32)
     export(gl.trace(lambda x: x @ weight, np.ones((1, 3), np.float32))).agrees_at((1, 3))
     assert (tmp_path / "m.onnx.data").stat().st_size == weight.nbytes
@@ -218,12 +220,79 @@ def test_a_node_that_cannot_be_exported_is_named_and_nothing_is_written(tmp_path
     assert not list(tmp_path.iterdir())
 
 
-def test_a_recorded_branch_is_a_warning(export):
+@pytest.mark.parametrize("opset", [11, 18])
+@pytest.mark.parametrize(
+    ("program", "alike", "unlike"),
+    [
+        (lambda x: x * 2 if x.sum() > 0 else x, [5, 6], [-1, 0]),
+        (lambda x: x * 2 if x.sum() < 0 else -x, [5, 6], [-1, 0]),
+        (lambda x: x * 2 if float(x.sum()) <= 3 else x, [0, 3], [np.nan, 0]),
+        (lambda x: x * 2 if float(x.sum()) != 4 else x, [np.nan, 3], [2, 2]),
+        (lambda x: x * int(x.max()), [0, 2.5], [0, 3]),
+        (lambda x: (x / float(x.max())).sum(), [0, 2], [0, 2.01]),
+    ],
+)
+def test_a_guard_fails_in_the_other_engine_too(export, program, alike, unlike, opset):
+    x = gl.nd.array([1, 2])
     with gl.record() as recording:
-        x = gl.nd.ones(1)
-        recording.outputs = [x * 2 if x > 0 else x]
-    with pytest.warns(UserWarning, match="guard"):
-        export(recording.graph)
+        recording.outputs = [program(x)]
+    exported = export(recording.graph, opset=opset)
+    np.testing.assert_allclose(exported(np.float32(alike))[0], program(gl.nd.array(alike)).asnumpy())
+    with pytest.raises(Exception, match="the recorded code goes another way"):
+        exported(np.float32(unlike))
+
+
+@pytest.mark.parametrize("function", [np.tan, np.arctan, np.arcsin, np.arccos, scipy.special.erf])
+def test_float64_keeps_its_precision(export, function):
+    x = np.concatenate([np.linspace(-7, 7, 1401), np.linspace(-1, 1, 101), [1e-300, 1e-20, np.nan]])
+    x = x if function is np.tan else np.append(x, [1e300, -np.inf])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(export(gl.trace(function, x))(x)[0], function(x), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x, w: gl.nd.Convolution(x, w, num_filter=4, num_group=2, **WINDOW, dilate=(1, 2), no_bias=True),
+        lambda x, w: gl.nd.Deconvolution(x, w, num_filter=4, num_group=2, **WINDOW, dilate=(1, 2), adj=(1, 0)),
+        lambda x, w: gl.nd.Pooling(x, pool_type="avg", **WINDOW, pooling_convention="full"),
+        lambda x, w: gl.nd.Pooling(x, pool_type="avg", **WINDOW, count_include_pad=False),
+    ],
+)
+def test_float64_windows_keep_their_precision(export, rng, layer):
+    x, w = (gl.nd.array(rng.normal(size=shape), dtype="float64") for shape in [(2, 4, 8, 7), (4, 2, 3, 2)])
+    found = export(gl.trace(lambda x: layer(x, w), x))(x.asnumpy())[0]
+    np.testing.assert_allclose(found, layer(x, w).asnumpy(), atol=1e-13, rtol=0)
+
+
+def test_a_size_that_the_weights_leave_open_is_free_or_asked_for(export, as_file):
+    def network(convention):
+        x = gl.sym.Convolution(gl.sym.var("data"), kernel=(3, 3), num_filter=2)
+        x = gl.sym.Pooling(x, kernel=(4, 4), stride=(4, 4), pool_type="sum", pooling_convention=convention)
+        return gl.sym.FullyConnected(x, num_hidden=3)
+
+    export(as_file(network("valid"), data=(1, 1, 29, 29))).agrees_at((2, 1, 29, 29))
+    graph = as_file(network("full"), data=(1, 1, 29, 29))
+    with pytest.raises(gl.GraphlabError, match=r"size of 'data'.*inputs="):
+        export(graph)
+    export(graph, inputs={"data": ("batch", 1, 29, 29)}).agrees_at((2, 1, 29, 29))
+
+
+@pytest.mark.parametrize("by_way_of", ["m.onnx", "m.graphlab"])
+@pytest.mark.parametrize("size", [2, 5000])
+def test_metadata_and_inputs_with_defaults_survive(export, tmp_path, by_way_of, size):
+    model = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 18], model_version: 7, doc_string: "About">'
+        "g (float[N] x, float[N] gain) => (float[N] y) { y = Mul(x, gain) }"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(size, 2, "f4"), "gain"))
+    onnx.helper.set_model_props(model, {"names": "{0: 'cat'}", "domain": "pets"})
+    gl.load(model).save(tmp_path / by_way_of)
+    exported = export(gl.load(tmp_path / by_way_of))
+    for field in ("metadata_props", "model_version", "doc_string", "domain"):
+        assert getattr(exported.model, field) == getattr(model, field)
+    assert exported(np.ones(size, "f4"))[0].tolist() == [2] * size
+    assert exported.session.run(None, {"x": np.ones(3, "f4"), "gain": np.full(3, 5, "f4")})[0].tolist() == [5] * 3
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,9 @@
 It offers only the names that the installed CuPy has, checks calls against CuPy's own signatures, and refuses to mix
 its arrays with NumPy's. Raw kernels are compiled for the CPU. While a graph is being captured nothing is written and
 nothing may wait for the device; a launch repeats the captured work on the same memory.
+
+Where CuPy's results differ from NumPy's, so do these: an index wraps around, the first of several writes to one place
+wins, and divisions with a remainder are rounded as CuPy rounds them.
 """
 
 import contextlib
@@ -25,7 +28,7 @@ import scipy.special
 from numpy.lib.stride_tricks import as_strided
 from nvmath.bindings import cublas as real_cublas
 
-state = SimpleNamespace(capture=None, waits=0, uploads=0, graph_launches=0, sources={}, free_bytes=1 << 34)
+state = SimpleNamespace(capture=None, waits=0, uploads=0, graph_launches=0, sources={}, free_bytes=1 << 34, pools=set())
 AT = {"add": "iILefd", "maximum": "iILfd", "minimum": "iILfd"}
 
 
@@ -49,8 +52,52 @@ def unwrap(item):
     return item
 
 
-def zeroed(item):
-    return tuple(map(zeroed, item)) if isinstance(item, tuple) else item * 0 if isinstance(item, np.ndarray) else item
+def wrapped(array, key):
+    """An index whose integer arrays lie within the axes. Only slices and such arrays come before one."""
+    key = key if isinstance(key, tuple) else (key,)
+    return tuple(
+        part.astype(np.int64) % max(array.shape[axis], 1)
+        if isinstance(part, np.ndarray) and part.dtype != bool
+        else part
+        for axis, part in enumerate(key)
+    )
+
+
+def set_first(array, key, value):
+    key = wrapped(array, key)
+    if not any(isinstance(part, np.ndarray) for part in key):
+        return operator.setitem(array, key, value)
+    places = np.arange(array.size).reshape(array.shape)[key]
+    array.flat[places.ravel()[::-1]] = np.broadcast_to(value, places.shape).ravel()[::-1]
+
+
+def floor_divide(a, b):
+    return np.floor(a / b) if np.result_type(a, b).kind == "f" else np.floor_divide(a, b)
+
+
+def remainder(a, b):
+    return a - np.floor(a / b) * b if np.result_type(a, b).kind == "f" else np.remainder(a, b)
+
+
+def concatenate(parts, *args, **kwargs):
+    if len(parts) > 8:
+        wait_for_device()
+    return np.concatenate(parts, *args, **kwargs)
+
+
+def polygamma(order, x):
+    if not isinstance(order, np.ndarray):
+        raise AttributeError("'int' object has no attribute 'shape'")
+    return scipy.special.polygamma(order, x)
+
+
+UNLIKE_NUMPY = {
+    **{function.__name__: function for function in (floor_divide, remainder, concatenate, polygamma)},
+    "floordiv": floor_divide,
+    "mod": remainder,
+    "fmod": lambda a, b: np.fmod(np.float64(a), np.float64(b)).astype(np.result_type(a, b)),
+    "take": lambda array, index, axis=None: np.take(array, index.astype(np.int64), axis, mode="wrap"),
+}
 
 
 def compute(function, *args, **kwargs):
@@ -58,12 +105,7 @@ def compute(function, *args, **kwargs):
     if kwargs.get("out") is not None:
         enqueue(lambda: function(*args, **kwargs))
         return ndarray(kwargs["out"])
-    try:
-        result = function(*args, **kwargs)
-    except IndexError:
-        if state.capture is None:
-            raise
-        result = function(args[0], *zeroed(args[1:]), **kwargs)  # The indices have not been computed yet.
+    result = function(*args, **kwargs)
     if isinstance(result, tuple | list):
         wait_for_device()
         return tuple(ndarray(np.asarray(part)) for part in result)
@@ -102,18 +144,21 @@ class ndarray:
         if name == "fill":
             return lambda value: enqueue(lambda: found(value))
         if callable(found):
-            return lambda *args, **kwargs: compute(getattr(np.ndarray, name), self, *args, **kwargs)
+            return lambda *args, **kwargs: compute(
+                UNLIKE_NUMPY.get(name) or getattr(np.ndarray, name), self, *args, **kwargs
+            )
         return ndarray(found) if isinstance(found, np.ndarray) else found
 
     def __getitem__(self, key):
         key = key if isinstance(key, tuple) else (key,)
         if any(isinstance(part, ndarray) and part.dtype == bool for part in key):
             wait_for_device()
-        return compute(operator.getitem, self, key if any(part is ... for part in key) else (*key, ...))
+        key = key if any(part is ... for part in key) else (*key, ...)
+        return compute(lambda array, key: array[wrapped(array, key)], self, key)
 
     def __setitem__(self, key, value):
         key, value = unwrap(key), unwrap(value)
-        enqueue(lambda: operator.setitem(self._host, key, value))
+        enqueue(lambda: set_first(self._host, key, value))
 
     def __len__(self):
         return len(self._host)
@@ -158,7 +203,7 @@ def _add_operators():
         "rshift",
     ]
     for name in [*arithmetic, "neg", "abs", "invert", "eq", "ne", "lt", "le", "gt", "ge"]:
-        function = getattr(operator, f"__{name}__")
+        function = UNLIKE_NUMPY.get(name) or getattr(operator, f"__{name}__")
         setattr(
             ndarray, f"__{name}__", functools.partialmethod(lambda self, f, *rest: compute(f, self, *rest), function)
         )
@@ -174,6 +219,8 @@ def mirror(name, original, model):
     """A module with the functions of ``original``, computed by those of ``model``."""
 
     def look_up(attribute):
+        if attribute == "_environment":  # The real bindings to NVRTC log through it.
+            return original._environment
         if attribute.startswith("_"):
             raise AttributeError(attribute)
         theirs, ours = getattr(original, attribute), getattr(model, attribute, None)
@@ -187,13 +234,13 @@ def mirror(name, original, model):
                 inspect.signature(theirs).bind(*args, **kwargs)
             if attribute in ("nonzero", "flatnonzero", "argwhere", "unique", "argsort", "sort", "histogram"):
                 wait_for_device()
-            return compute(ours, *args, **kwargs)
+            return compute(UNLIKE_NUMPY.get(attribute, ours), *args, **kwargs)
 
         def at(*args):
             if args[0].dtype.char not in AT.get(attribute, ""):
                 raise NotImplementedError(f"cupy.{attribute}.at does not support {args[0].dtype}")
             args = unwrap(args)
-            enqueue(lambda: ours.at(*args))
+            enqueue(lambda: ours.at(args[0], wrapped(*args[:2]), *args[2:]))
 
         call.at = at
         return call
@@ -231,7 +278,29 @@ def compile_for_cpu(code):
         return ctypes.CDLL(f"{folder}/kernel.so")
 
 
-def raw_kernel(code, name):
+class Module:
+    def load(self, code):
+        self.code = code
+
+    def get_function(self, name):
+        return raw_kernel(self.code)
+
+
+class MemoryPool:
+    """``state.pools`` are those that hold memory."""
+
+    def __init__(self):
+        self.token = object()
+
+    @property
+    def malloc(self):
+        state.pools.add(self.token)
+
+    def free_all_blocks(self):
+        state.pools.discard(self.token)
+
+
+def raw_kernel(code):
     state.sources[code] = None
 
     def launch(grid, block, arguments):
@@ -312,7 +381,9 @@ def modules():
         Device=lambda number=0: contextlib.nullcontext(),
         get_current_stream=Stream,
         get_elapsed_time=lambda earlier, later: (later.time - earlier.time) * 1000,
-        MemoryPool=lambda: SimpleNamespace(malloc=None),
+        MemoryPool=MemoryPool,
+        Module=Module,
+        compiler=offering(real.cuda.compiler, compile_using_nvrtc=lambda code: (code, None)),
         using_allocator=contextlib.nullcontext,
     )
     members = offering(
@@ -324,7 +395,7 @@ def modules():
         empty=empty,
         asnumpy=lambda array, order="C": np.array(array.get(), order=order),
         from_dlpack=lambda item: ndarray(np.from_dlpack(item)),
-        RawKernel=raw_kernel,
+        RawKernel=None,  # It flushes tiny numbers to zero.
         get_array_module=lambda array: cupy if isinstance(array, ndarray) else np,
     )
     vars(cupy).update(vars(members))

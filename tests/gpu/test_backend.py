@@ -112,3 +112,60 @@ def test_a_missing_driver_says_what_to_check(simulated, monkeypatch):
     monkeypatch.setattr(sys.modules["cupy"].cuda.runtime, "getDeviceCount", fail)
     with pytest.raises(gl.GraphlabError, match=r"InsufficientDriver.*nvidia-smi"):
         gl.run(gl.sym.var("x") + 1, {"x": [1]}, backend="cupy")
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x, at: x[at] + 1, lambda x, at: (np.put_along_axis(x, at, 0.0, 0), x + 1)[1]]
+)
+def test_an_index_out_of_range_raises_before_and_after_a_capture(gpu, function):
+    x, good = np.arange(3.0), np.array([2, -3])
+    plan = gl.compile(gl.trace(function, x, good), backend="cupy")
+    for _ in range(4):
+        with pytest.raises(gl.GraphlabError, match="index 3 is out of bounds"):
+            plan([x, np.array([0, 3])])
+        np.testing.assert_array_equal(plan([x, good])[0], function(x.copy(), good))
+    with pytest.raises(gl.GraphlabError, match="out of bounds"):
+        gl.nd.ones(3, ctx=gl.gpu())[gl.nd.array([-4], dtype="int64", ctx=gl.gpu())]
+
+
+def written(x, at):
+    x = x.copy()
+    x[at] = np.arange(8.0).reshape(4, 2)
+    return x
+
+
+@pytest.mark.filterwarnings("error:.*capture")
+@pytest.mark.parametrize(
+    ("function", "arrays"),
+    [
+        (written, [np.zeros((3, 2)), np.array([1, 0, 1, -2])]),
+        (lambda x: np.concatenate([x + step for step in range(70)]), [np.ones(2)]),
+        (np.fmod, [np.array([2**62 + 1, -(2**62) - 1, 7, 6]), np.array([4, 4, -2, -3])]),
+        (np.floor_divide, [np.array([1, -1, 1, 1, 7]), np.array([0.1, 0.1, 0, -np.inf, 2])]),
+        (np.remainder, [np.array([1, -1, 1, 1e22]), np.array([0.1, 0.1, np.inf, 3])]),
+        (lambda x: np.log(x * 0.5), [np.float32([1e-40])]),
+    ],
+)
+def test_where_cupy_differs_from_numpy_the_backend_does_not(gpu, function, arrays):
+    plan = gl.compile(gl.trace(function, *arrays), backend="cupy")
+    with np.errstate(all="ignore"):
+        for _ in range(3):
+            np.testing.assert_allclose(plan(arrays)[0], function(*arrays), rtol=1e-6)
+
+
+def test_gammaln_has_a_gradient(gpu):
+    x = gl.nd.array([1], ctx=gl.gpu())
+    x.attach_grad()
+    with gl.autograd.record():
+        y = gl.nd.gammaln(x)
+    y.backward()
+    assert x.grad.asscalar() == pytest.approx(-np.euler_gamma)
+
+
+def test_a_dropped_plan_frees_its_pool(simulated, rng):
+    plan, before = gl.compile(recurrent_model(rng), backend="cupy"), set(simulated.pools)
+    for _ in range(3):
+        plan(fresh_inputs(rng))
+    assert simulated.pools - before
+    del plan
+    assert not simulated.pools - before

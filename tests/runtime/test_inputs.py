@@ -22,3 +22,9 @@ def test_pytorch_tensors_are_taken_unless_they_have_no_data():
     assert gl.run(MODEL, [torch.tensor([0.5, 1.5]).bfloat16(), torch.tensor([1, 1])])[0].tolist() == [1.5, 1.5]
     with pytest.raises(gl.GraphlabError, match=r"'x' is not an array.*the graph expects"):
         gl.run(MODEL, [torch.ones(2, device="meta"), [0, 1]])
+
+
+def test_a_path_is_not_taken_for_inputs(tmp_path):
+    for path in ("x", tmp_path / "inputs.npz"):
+        with pytest.raises(gl.GraphlabError, match=r"not the path.*np\.load"):
+            gl.run(gl.sym.relu(gl.sym.var("x")), path)

@@ -44,6 +44,14 @@ def test_report_writes_a_page(launches, tmp_path):
     assert "conv2" in (tmp_path / "page.html").read_text("utf-8")
 
 
+def test_report_replaces_its_own_page_and_no_other(launches, tmp_path, capsys):
+    convolution().save("net.graphlab")
+    assert [cli.main(["report", "net.graphlab"]) for _ in range(2)] == [0, 0]
+    (tmp_path / "net.html").write_text("<h1>Notes</h1>")
+    assert cli.main(["report", "net.graphlab"]) == 1
+    assert "-o" in capsys.readouterr().err and (tmp_path / "net.html").read_text() == "<h1>Notes</h1>"
+
+
 @pytest.mark.parametrize("arguments", [["absent.onnx"], ["report", "absent.onnx"]])
 def test_a_missing_model_is_one_line_and_starts_nothing(launches, capsys, arguments):
     assert cli.main(arguments) == 1

@@ -13,7 +13,7 @@ def create() -> Backend:
         raise BackendError(
             f'the cupy backend needs CuPy, which did not load ({error}). In graphlab\'s folder: pip install ".[cuda]"'
         ) from error
-    advice = 'Check that `nvidia-smi` lists a GPU and a driver for CUDA 12, or use backend="onednn" and gl.cpu().'
+    advice = 'Check that `nvidia-smi` lists a GPU and a driver for CUDA 13, or use backend="onednn" and gl.cpu().'
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:

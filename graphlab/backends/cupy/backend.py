@@ -23,6 +23,7 @@ from graphlab.backends.base import (
 )
 from graphlab.backends.cupy.blas import Blas, Operand
 from graphlab.backends.cupy.capture import host_reason, replayable
+from graphlab.backends.cupy.corrections import KERNELS
 from graphlab.backends.cupy.elementwise import copy_source, elementwise_source, group_elementwise
 from graphlab.backends.cupy.rewrite import rewrite_for_gpu
 from graphlab.backends.cupy.rows import row_source
@@ -44,8 +45,16 @@ class CupyBackend(Backend):
 
     def __init__(self, cupy: Any) -> None:
         self.cupy = cupy
-        self.context = Context(cupy, "cupy", "gpu", special_module="cupyx.scipy.special", philox=self._philox)
-        self._compiled = lru_cache(4096)(lambda code: cupy.RawKernel(code, "step"))
+        self.context = Context(
+            cupy, "cupy", "gpu", special_module="cupyx.scipy.special", philox=self._philox, corrections=KERNELS
+        )
+        self._compiled = lru_cache(4096)(self._compile)
+
+    def _compile(self, code: str) -> Any:
+        """A ``RawKernel`` would flush tiny numbers to zero, and so make infinities that NumPy does not."""
+        module = self.cupy.cuda.Module()
+        module.load(self.cupy.cuda.compiler.compile_using_nvrtc(code)[0])
+        return module.get_function("step")
 
     def rewrite(self, graph: Graph) -> Graph:
         return rewrite_for_gpu(graph)

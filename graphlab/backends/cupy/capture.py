@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphlab.backends.base import Call
+from graphlab.backends.cupy.corrections import capture
 from graphlab.backends.cupy.windows import BODIES
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node
@@ -49,23 +50,35 @@ def _launches(nodes: Sequence[Node]) -> float:
     return total
 
 
+def _indexes(nodes: Sequence[Node]) -> bool:
+    return any(x.op in ("gather", "scatter") or any(_indexes(body.graph.nodes) for body in x.bodies) for x in nodes)
+
+
 def replayable(cupy: Any, run: Call, nodes: Sequence[Node]) -> Call:
-    return _Replay(cupy, run) if 1 < _launches(nodes) <= MOST_LAUNCHES else run
+    return _Replay(cupy, run, _indexes(nodes)) if 1 < _launches(nodes) <= MOST_LAUNCHES else run
 
 
 class _Replay:
     """The first call just runs. The second runs and then captures, and the rest launch the capture."""
 
-    def __init__(self, cupy: Any, run: Call) -> None:
+    def __init__(self, cupy: Any, run: Call, indexes: bool) -> None:
         self._cupy, self._run = cupy, run
         self._calls = 0
         self._graph: Any = None
         # The capture holds the addresses of temporaries, so they come from a pool that nothing else draws on.
         self._pool = cupy.cuda.MemoryPool()
+        self._flag = cupy.zeros((), bool) if indexes else None
+
+    def __del__(self) -> None:
+        self._graph = None
+        self._pool.free_all_blocks()  # A pool that is merely dropped keeps them.
 
     def __call__(self) -> None:
         if self._graph is not None:
             self._graph.launch()
+            if self._flag is not None and self._flag:
+                self._flag.fill(False)
+                self._run()  # Step by step, it raises at the node whose index is out of range.
             return
         self._run()
         self._calls += 1
@@ -78,8 +91,10 @@ class _Replay:
             with cuda.Stream(non_blocking=True) as stream, cuda.using_allocator(self._pool.malloc):
                 stream.begin_capture()
                 try:
+                    capture.flag = self._flag
                     self._run()
                 finally:
+                    capture.flag = None
                     graph = stream.end_capture()
             self._graph = graph
         except (GraphlabError, RuntimeError) as error:

@@ -14,8 +14,8 @@ from graphlab.ir.node import Node, Origin, Value
 from graphlab.ir.types import Array
 from graphlab.ops.stream import current_stream, fold_key
 from graphlab.passes.lower import Options
+from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.plan import Plan, Run
-from graphlab.runtime.stretch import RecentCache
 
 _POOLED_BYTES = 1 << 18
 

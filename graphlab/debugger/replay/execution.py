@@ -22,8 +22,8 @@ from graphlab.debugger.replay.store import DEFAULT_BUDGET, Held, Memory
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Origin, Value
 from graphlab.ir.types import Array
+from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.plan import Feeds, Plan, Run
-from graphlab.runtime.stretch import RecentCache
 
 T = TypeVar("T")
 _IN_HAND = 32

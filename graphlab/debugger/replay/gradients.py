@@ -22,8 +22,8 @@ from graphlab.ir.types import Array, TensorType
 from graphlab.ops import core
 from graphlab.ops.tensor import Tensor, active_builder
 from graphlab.passes.lower import Options
+from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.plan import Plan, check_heads
-from graphlab.runtime.stretch import RecentCache
 
 _PROBE = Value("probe", TensorType((), np.float32))
 """An input of zero. Added to a value, it makes the backward pass compute that value's gradient."""

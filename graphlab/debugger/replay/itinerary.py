@@ -16,7 +16,7 @@ from graphlab.ir import limits
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.types import Array
-from graphlab.runtime.stretch import RecentCache
+from graphlab.runtime.cache import RecentCache
 
 Stop: TypeAlias = tuple[Node, Iteration]
 Turn: TypeAlias = tuple[int, Iteration]

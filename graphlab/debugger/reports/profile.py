@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from graphlab.backends.base import Backend
@@ -18,8 +17,9 @@ from graphlab.debugger.replay.execution import Execution
 from graphlab.debugger.reports.flops import count_flops
 from graphlab.debugger.reports.idle_nodes import INTERPRETED
 from graphlab.debugger.tables import listed, text_table
+from graphlab.formats.storage import write_atomically
 from graphlab.ir.display import Displayable
-from graphlab.ir.errors import FormatError, InputError
+from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
 from graphlab.ir.origins import origin_of
@@ -122,10 +122,7 @@ class Profile(Displayable):
 
     def save_trace(self, path: str | PathLike[str]) -> None:
         """Write the last run in Chrome's trace format, which Perfetto opens."""
-        try:
-            Path(path).write_text(json.dumps({"traceEvents": [self._event(span) for span in self.spans]}))
-        except (OSError, TypeError) as error:
-            raise FormatError(f"cannot write the trace: {error}") from error
+        write_atomically(path, json.dumps({"traceEvents": [self._event(span) for span in self.spans]}).encode())
 
     def _event(self, span: Span) -> dict[str, Any]:
         row = self.rows[span.row]

@@ -137,6 +137,10 @@ def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     if base.dtype.kind != "f" and exponent.dtype.kind == "f":
         return (base.astype(np.float64) ** exponent.astype(np.float64)).astype(base.dtype)
+    if base.dtype.kind == "f" and not np.can_cast(exponent.dtype, base.dtype):  # Rounding could make an odd one even.
+        known = exponent.known() if exponent.is_constant else None
+        if known is None or not np.array_equal(known, known.astype(base.dtype)):
+            return (base.astype(np.float64) ** exponent.astype(np.float64)).astype(base.dtype)
     return base ** exponent.astype(base.dtype)
 
 
@@ -153,13 +157,14 @@ def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1
 
 @onnx_op("Clip")
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
+    """A bound that is left out is the type's last finite number."""
+    limits = np.finfo(x.dtype) if x.dtype.kind == "f" else None
+    min = (float(limits.min) if limits else core.lowest(x.dtype)) if min is None else min
+    max = (float(limits.max) if limits else core.highest(x.dtype)) if max is None else max
     if any(isinstance(bound, Tensor) and not bound.is_constant for bound in (min, max)):
-        x = x if min is None else core.maximum(x, min)
-        return x if max is None else core.minimum(x, max)
+        return core.minimum(core.maximum(x, min), max)
     low, high = (bound.known().item() if isinstance(bound, Tensor) else bound for bound in (min, max))
-    return core.clip(
-        x, low=core.lowest(x.dtype) if low is None else low, high=core.highest(x.dtype) if high is None else high
-    )
+    return core.clip(x, low=low, high=high)
 
 
 def convert(x: Tensor, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Tensor:

@@ -44,9 +44,11 @@ _SOURCES: dict[str, Callable[[Stretching, Array], Array]] = {
     "tf_half_pixel_for_nn": lambda axis, at: (at + 0.5) / axis.scale,
     "tf_crop_and_resize": Stretching.corner_to_corner,
 }
+_TIE = 1e-6
+"""A place that is this near the middle of two elements has missed it only by the rounding of a scale."""
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.ceil(np.float64(at) - 0.5 - _TIE),
+    "round_prefer_ceil": lambda at: np.floor(np.float64(at) + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -114,11 +116,12 @@ def _resize(
     axes = [core.normalize_axis(axis, x.ndim) for axis in axes or range(x.ndim)]
     old, region = [x.shape[axis] for axis in axes], _numbers(roi if crops else None)
     stretchings = _stretchings(old, _numbers(scales), integers(sizes), region, keep_aspect_ratio_policy)
+    is_exact = sizes is not None and "round" in (nearest_mode or "")
     y, outside = floating(x) if reach else x, core.constant(False)
     for axis, stretching in zip(axes, stretchings, strict=True):
         if stretching == Stretching(stretching.old, stretching.old, 1):
             continue
-        places = source(stretching, np.arange(stretching.new, dtype=np.float64 if reach else np.float32))
+        places = source(stretching, np.arange(stretching.new, dtype=np.float64 if reach or is_exact else np.float32))
         if reach and stretching.new:
             squeeze = min(stretching.scale, 1) if antialias else 1
             y = core.resample(y, axis, *_taps(places, stretching.old, reach, squeeze, cubic_coeff_a, exclude_outside))

@@ -52,6 +52,7 @@ def _attend(
     value: Tensor,
     mask: Tensor | None,
     bias: Tensor | None,
+    past: int,
     *,
     scale: float = 0.0,
     unidirectional: int = 0,
@@ -61,7 +62,8 @@ def _attend(
     if mask is not None:
         bias = biased(_penalty(_unpadded(mask, batch, queries, keys), mask_filter_value, query), bias)
     if unidirectional:
-        bias = biased(_penalty(diagonals(queries, keys) <= keys - queries, -np.inf, query), bias)
+        is_last = core.iota(queries).unsqueeze(1).equal(queries - 1)  # In onnxruntime, that query sees every key.
+        bias = biased(_penalty((diagonals(queries, keys) <= past) | is_last, -np.inf, query), bias)
     return _merged(core.attention(query, key, value, bias, scale or size**-0.5))
 
 
@@ -85,7 +87,7 @@ def _self_attention(
     if past is not None:
         key, value = core.concat([past[0], key], 2), core.concat([past[1], value], 2)
     present = [core.stack([key, value])] if core.output_count() > 1 else []
-    return [_attend(query, key, value, mask, bias, **options), *present]
+    return [_attend(query, key, value, mask, bias, key.shape[2] - query.shape[2], **options), *present]
 
 
 @onnx_op("Attention", domain=MICROSOFT)
@@ -139,7 +141,8 @@ def multi_head_attention(
     )
     if past_key is not None and past_value is not None:
         key, value = core.concat([past_key, key], 2), core.concat([past_value, value], 2)
-    return [_attend(query, key, value, mask, attention_bias, **options), key, value]
+    past = 0 if past_key is None else past_key.shape[2]
+    return [_attend(query, key, value, mask, attention_bias, past, **options), key, value]
 
 
 def _packs(x: Tensor) -> int:

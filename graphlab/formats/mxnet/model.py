@@ -12,11 +12,11 @@ import numpy as np
 
 from graphlab.dialects.mxnet.attributes import DTYPES
 from graphlab.formats.mxnet import records
-from graphlab.formats.mxnet.params import read_params, write_params
+from graphlab.formats.mxnet.params import params_pieces, read_params
 from graphlab.formats.mxnet.roles import is_auxiliary, uses
 from graphlab.formats.mxnet.symbols import read_symbol
 from graphlab.formats.mxnet.writer import Writer
-from graphlab.formats.storage import as_path, read_bytes
+from graphlab.formats.storage import Content, as_path, read_bytes
 from graphlab.ir.constant import Constant
 from graphlab.ir.errors import FormatError, GraphlabError, InputError
 from graphlab.ir.graph import Graph
@@ -45,7 +45,7 @@ def load_model(path: Path, params: Any = None) -> Graph:
     return Graph(symbol.nodes, symbol.leaves, symbol.output_values, name=_prefix(path), resizable=True, notes=notes)
 
 
-def model_files(graph: Graph, path: Path) -> dict[Path, bytes]:
+def model_files(graph: Graph, path: Path) -> dict[Path, Content]:
     """The symbol's file, and one for its parameters if it has any: the one that ``load_model`` would choose."""
     writer = Writer(graph)
     names = {value: writer.listing.records[number].name for value, number in writer.variables.items()}
@@ -56,9 +56,9 @@ def model_files(graph: Graph, path: Path) -> dict[Path, bytes]:
             raise FormatError(f"{counts[name]} variables are named {name!r}, but MXNet finds a parameter by its name")
         if value.constant:
             arrays[f"{'aux' if is_auxiliary(value) else 'arg'}:{name}"] = value.constant.array()
-    files = {path: records.unparse(writer.listing).encode()}
+    files: dict[Path, Content] = {path: lambda stream: stream.write(records.unparse(writer.listing).encode())}
     if arrays:
-        files[_next_params(path)] = write_params(arrays)
+        files[_next_params(path)] = lambda stream: stream.writelines(params_pieces(arrays))
     return files
 
 
@@ -79,9 +79,13 @@ def _params_beside(path: Path) -> list[Path]:
 
 
 def _next_params(path: Path) -> Path:
-    """Epoch 0, unless a later one is there: that one is kept, and would otherwise be loaded in its place."""
-    newest = max(_epochs(path).values(), default=0)
-    return path.with_name(f"{_prefix(path)}-{newest + 1 if newest > 0 else 0:04}.params")
+    """Epoch 0 where that is free or this model's own. Any other file is kept, and the new one comes after it."""
+    for other in path.parent.glob("*.[jJ][sS][oO][nN]"):
+        is_namesake = _prefix(other) == _prefix(path) and not (path.exists() and other.samefile(path))
+        if is_namesake and b'"nodes"' in other.read_bytes():
+            raise FormatError(f"cannot write '{path}': it would share its .params with '{other}'; choose another name")
+    newest = max(_epochs(path).values(), default=-1)
+    return path.with_name(f"{_prefix(path)}-{0 if newest == 0 and path.exists() else newest + 1:04}.params")
 
 
 def _read(path: Path, parse: Any) -> Any:

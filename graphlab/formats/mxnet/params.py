@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from graphlab.dialects.mxnet.attributes import DTYPES
+from graphlab.formats.storage import raw_bytes
 from graphlab.ir import limits
 from graphlab.ir.errors import FormatError, LimitError
 from graphlab.ir.types import Array, DType, Shape
@@ -40,17 +41,21 @@ def read_params(data: bytes) -> dict[str, Array] | list[Array]:
 
 def write_params(arrays: Mapping[str, Array] | Sequence[Array]) -> bytes:
     """A file of these arrays, named or not."""
+    return b"".join(params_pieces(arrays))
+
+
+def params_pieces(arrays: Mapping[str, Array] | Sequence[Array]) -> Iterator[bytes | memoryview]:
     names = [name.encode(errors="backslashreplace") for name in arrays] if isinstance(arrays, Mapping) else []
-    parts = [struct.pack("<QQQ", _MAGIC, 0, len(arrays))]
+    yield struct.pack("<QQQ", _MAGIC, 0, len(arrays))
     for array in map(np.asarray, arrays.values() if isinstance(arrays, Mapping) else arrays):
         if array.dtype.name not in DTYPES:
             raise FormatError(f"a .params file cannot hold {array.dtype}")
         version = _V2 if array.ndim and array.size else _V3  # In V2, these shapes would mean "unknown".
         kind = DTYPES.index(array.dtype.name)
-        parts.append(struct.pack(f"<Iii{array.ndim}qiii", version, _DENSE, array.ndim, *array.shape, 1, 0, kind))
-        parts.append(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
-    parts.append(struct.pack("<Q", len(names)))
-    return b"".join(parts + [struct.pack("<Q", len(name)) + name for name in names])
+        yield struct.pack(f"<Iii{array.ndim}qiii", version, _DENSE, array.ndim, *array.shape, 1, 0, kind)
+        yield raw_bytes(array)
+    yield struct.pack("<Q", len(names))
+    yield from (struct.pack("<Q", len(name)) + name for name in names)
 
 
 class _ByteReader:

@@ -1,4 +1,7 @@
-"""Tensors whose data lies in other files, which are mapped rather than read, and only from the model's folder."""
+"""Tensors whose data lies in other files, which must be in the model's folder.
+
+They are read, not mapped, because people export a model again while its graph is open.
+"""
 
 from __future__ import annotations
 
@@ -7,18 +10,17 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-
 from graphlab.dialects.onnx.definition import element_type
 from graphlab.dialects.onnx.messages import embedded_array, require_possible_shape
 from graphlab.dialects.onnx.protos import pb
-from graphlab.formats.storage import HEAD_BYTES, refuse_impostor
+from graphlab.formats.storage import open_to_read
 from graphlab.ir.errors import FormatError
+from graphlab.ir.pages import small_pages
 from graphlab.ir.types import Array
 
 
 class ExternalData:
-    """The data files of the model at ``path``. Each is mapped once.
+    """The data files of the model at ``path``. Each is read once.
 
     Where the model is a link, as in Hugging Face's cache, its data may be a link to a file beside the same target.
     """
@@ -34,7 +36,7 @@ class ExternalData:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, dtype, shape = entries.get("location", ""), element_type(tensor.data_type), tuple(tensor.dims)
         if location not in self._files:
-            self._files[location] = self._map(location, tensor.name)
+            self._files[location] = self._contents(location, tensor.name)
         file, size = self._files[location], math.prod(shape) * dtype.itemsize
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
         if min(offset, length) < 0 or offset + length > file.size:
@@ -48,7 +50,7 @@ class ExternalData:
         packed = pb.TensorProto(name=tensor.name, dims=shape, data_type=tensor.data_type, raw_data=data.tobytes())
         return embedded_array(packed)  # Several elements to a byte, or else a wrong length.
 
-    def _map(self, location: str, name: str) -> Array:
+    def _contents(self, location: str, name: str) -> Array:
         named = Path(os.path.normpath(self.folder / location))
         path = Path(os.path.realpath(named))
         is_linked_alike = named.is_relative_to(self.folder) and path.parent == self._real_folder
@@ -56,10 +58,8 @@ class ExternalData:
             raise FormatError(f"the external data of {name!r} is at {location!r}, outside the model's folder")
         if not path.is_file():
             raise FormatError(f"the external data of {name!r} is missing: there is no file {path}")
-        try:
-            data = np.asarray(np.memmap(path, mode="r")) if path.stat().st_size else np.empty(0, np.uint8)
-        except OSError as error:
-            raise FormatError(f"cannot read {path}, the external data of {name!r}: {error.strerror}") from error
+        data = small_pages(path.stat().st_size)
         if data.size:
-            refuse_impostor(named, data[:HEAD_BYTES].tobytes())
+            with open_to_read(path) as stream:
+                data = data[: stream.readinto(data.data)]  # type: ignore[attr-defined]
         return data

@@ -12,6 +12,7 @@ from graphlab.dialects.onnx.protos import pb
 from graphlab.dialects.onnx.translation import Translation, opsets_of
 from graphlab.formats.onnx import embedded
 from graphlab.formats.onnx.external import ExternalData
+from graphlab.formats.onnx.header import read_header
 from graphlab.ir.errors import FormatError, GraphlabError, LimitError
 from graphlab.ir.graph import Graph
 from graphlab.ir.types import Array
@@ -34,7 +35,7 @@ def read_model(source: str | PathLike[str] | pb.ModelProto) -> Graph:
         raise FormatError(f"{label} is not a complete ONNX model: it has no {lacking}, and may be truncated")
     try:
         opsets = opsets_of(model.opset_import) or {"onnx": 1}
-        return Translation(model.functions, read).model(model.graph, opsets)
+        return read_header(model, Translation(model.functions, read).model(model.graph, opsets))
     except GraphlabError:
         raise
     except MemoryError as error:

@@ -25,8 +25,8 @@ from graphlab.ir.errors import InputError, ShapeError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Port, Value
 from graphlab.ops.backward import BACKWARD
+from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.plan import Run
-from graphlab.runtime.stretch import RecentCache
 
 _LONGEST_SEGMENT = 256
 """A long tape mostly repeats itself, so its segments share a few plans."""

@@ -61,17 +61,16 @@ def flatten(thing: Any, is_array: Callable[[Any], bool]) -> tuple[list[Any], Tre
     >>> arrays, treedef.filled("xy")
     ([1.5, 2.5], {'a': ['x', 'text'], 'b': 'y'})
     """
-    arrays = []
+    arrays: list[Any] = []
+    return arrays, _lay_out(thing, is_array, arrays)
 
-    def lay_out(item: Any) -> TreeDef:
-        if is_array(item):
-            arrays.append(item)
-            return _ARRAY
-        if isinstance(item, dict):
-            return TreeDef(dict, tuple(item), tuple(map(lay_out, item.values())))
-        if type(item) in (list, tuple) or (isinstance(item, tuple) and hasattr(item, "_fields")):
-            return TreeDef(type(item), (), tuple(map(lay_out, item)))
-        return TreeDef(object, (frozen(item),), other=_Aside(item))
 
-    treedef = lay_out(thing)
-    return arrays, treedef
+def _lay_out(item: Any, is_array: Callable[[Any], bool], arrays: list[Any]) -> TreeDef:
+    if is_array(item):
+        arrays.append(item)
+        return _ARRAY
+    if isinstance(item, dict):
+        return TreeDef(dict, tuple(item), tuple([_lay_out(part, is_array, arrays) for part in item.values()]))
+    if type(item) in (list, tuple) or (isinstance(item, tuple) and hasattr(item, "_fields")):
+        return TreeDef(type(item), (), tuple([_lay_out(part, is_array, arrays) for part in item]))
+    return TreeDef(object, (frozen(item),), other=_Aside(item))

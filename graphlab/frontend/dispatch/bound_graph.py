@@ -17,8 +17,9 @@ from graphlab.ir.errors import UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.types import Array
 from graphlab.passes.lower import Options
+from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.plan import Plan, Run
-from graphlab.runtime.stretch import RecentCache
+from graphlab.runtime.stretch import Stretch
 
 _FIRST_PATIENCE = 8
 
@@ -93,6 +94,9 @@ class BoundGraph:
         if run.plan.wrt is None:
             run.close()
         return Forward(outputs, updates, run.stream, None if run.plan.wrt is None else run)
+
+    def stretches(self) -> list[Stretch]:
+        return [x for plans in (self._plans, self._all_fed) for plan in plans.values() for x in plan._all_stretches]
 
     def with_examples(self, arrays: Sequence[Array]) -> Graph:
         """A copy of the graph that holds its weights as parameters, and the other arrays as example inputs."""

@@ -23,7 +23,7 @@ def straight_line(
     """A function from an array for each of ``inputs`` to ``outputs``. An input need not be a leaf, and may repeat."""
     wanted = [outputs] if isinstance(outputs, Value) else outputs
     nodes = needed_nodes(nodes, wanted, inputs)
-    if len(nodes) == 1 and (nodes[0].inputs, nodes[0].outputs) == (inputs, (outputs,)) and _is_ufunc(nodes[0]):
+    if len(nodes) == 1 and (nodes[0].inputs, nodes[0].outputs) == (inputs, (outputs,)) and _is_ufunc(nodes[0], backend):
         return getattr(backend.context.xp, nodes[0].operator.ufunc)  # type: ignore[attr-defined,no-any-return]
     writer = _Writer(backend, inputs)
     for node in nodes:
@@ -32,9 +32,12 @@ def straight_line(
     return writer.finish(returned if isinstance(outputs, Value) else f"[{returned}]")
 
 
-def _is_ufunc(node: Node) -> bool:
+def _is_ufunc(node: Node, backend: Backend) -> bool:
     """On arrays of rank 0, a ufunc would give a scalar."""
-    return isinstance(node.operator, Primitive) and bool(node.operator.ufunc and node.outputs[0].type.shape)
+    is_shared = node.op not in backend.context.corrections
+    return isinstance(node.operator, Primitive) and bool(
+        is_shared and node.operator.ufunc and node.outputs[0].type.shape
+    )
 
 
 class _Writer:
@@ -66,7 +69,7 @@ class _Writer:
         context = replace(self._backend.context, training=node.training)
         arrays = "".join(f"{self.read(value)}, " for value in node.inputs)
         is_list = len(node.outputs) > 1 or operator.name == "split"
-        if _is_ufunc(node):
+        if _is_ufunc(node, self._backend):
             call = f"{hold(getattr(xp, operator.ufunc or ''))}({arrays})"
         elif operator.resources or operator.resources_ex or (is_list and not operator.is_view):
             types = [value.type for value in node.outputs]
@@ -74,7 +77,7 @@ class _Writer:
             call, is_list = f"{hold(kernel)}([{arrays}])", True
         else:
             attrs = ", ".join(f"{name}={hold(setting)}" for name, setting in node.attrs.items())
-            call = f"{hold(operator.kernel)}({hold(context)}, {arrays}{attrs})"
+            call = f"{hold(context.kernel_of(operator))}({hold(context)}, {arrays}{attrs})"
             if not operator.is_view:
                 call = f"{hold(xp.asarray)}({call}, {hold(node.outputs[0].type.dtype)})"
         made = [f"y{len(self._lines)}_{number}" for number in range(len(node.outputs))]

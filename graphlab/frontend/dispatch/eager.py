@@ -27,8 +27,8 @@ from graphlab.ops.resources import Needs, resolve
 from graphlab.passes.differentiate import differentiate
 from graphlab.passes.lower import STREAM, Options, lower
 from graphlab.passes.prune import prune
+from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.plan import Plan
-from graphlab.runtime.stretch import RecentCache
 
 _PLANNED = ("conv", "pool", "norm", "softmax", "gelu")
 """Parts of the names of the core operators that a backend does better than their shared kernels."""

@@ -27,8 +27,9 @@ from graphlab.frontend.inspection.reach import Holder, Reach, nested
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ops.stream import current_stream
+from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.plan import Run
-from graphlab.runtime.stretch import RecentCache
+from graphlab.runtime.stretch import Stretch
 
 _MOST_VERSIONS = 4
 _tracing = threading.RLock()
@@ -47,7 +48,6 @@ class _Compiled:
         self._bound = BoundGraph(graph, range(len(traced.likes), len(graph.leaves)))
         self._seeded = (True,) * len(graph.output_values)
         """The outputs that the last backward pass started from, as the next most likely will."""
-        self._last: list[Any] = []
 
     @property
     def is_current(self) -> bool:
@@ -62,10 +62,6 @@ class _Compiled:
         """Whether ``other`` holds the same arrays, so that keeping this one too keeps no old weights alive."""
         ours, theirs = ({*map(id, plan._captured)} for plan in (self, other))
         return ours <= theirs and not self._reach.arrays
-
-    @property
-    def graph(self) -> Graph:
-        return self._bound.with_examples(self._last)
 
     def writes_overlap(self, arrays: Sequence[Any]) -> bool:
         """Whether it writes to an array that has another name too, or lies in another order. No trace knows that."""
@@ -85,11 +81,12 @@ class _Compiled:
             for x in written
         )
 
-    def __call__(self, arrays: Sequence[Any]) -> Any:
+    def __call__(self, arrays: Sequence[Any], seen: list[Any]) -> Any:
+        """``seen`` is given the data of the graph's leaves."""
         taping = this_thread.mode.taping
         inputs = [x._current() if isinstance(x, Stored) else _borrowed(x, taping) for x in (*arrays, *self._captured)]
         device = shared_device(x._meta for x in inputs) if inputs else current_context()
-        data = self._last = [x._data for x in inputs]
+        data = seen[:] = [x._data for x in inputs]
         stream = current_stream().take(self._bound.graph.ordinals)
         wrt = tuple(index for index, x in enumerate(inputs) if _may_vary(x)) if taping else ()
         seeded = self._seeded if wrt else None
@@ -174,6 +171,9 @@ class _Versions:
     plans: list[_Compiled] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
 
+    def stretches(self) -> list[Stretch]:
+        return [stretch for plan in self.plans for stretch in plan._bound.stretches()]
+
     def find(self, compile: Callable[[], _Compiled | str]) -> _Compiled | str:
         """One reason may be a cache that fills on the first call. After two in a row, it gives up."""
         if current := next((plan for plan in self.plans if plan.is_current), None):
@@ -195,8 +195,8 @@ class Hybrid:
     def __init__(self, function: Callable[..., Any]) -> None:
         update_wrapper(self, function, updated=())
         self._function = function
-        self._compiled: RecentCache[_Versions] = RecentCache(32)
-        self._last: _Compiled | str = "has not been called"
+        self._compiled: RecentCache[_Versions] = RecentCache(32, _Versions.stretches)
+        self._last: tuple[_Compiled | str, list[Any]] = "has not been called", []
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -204,9 +204,10 @@ class Hybrid:
     @property
     def graph(self) -> Graph:
         """The graph of the last call, with its arguments as example inputs."""
-        if isinstance(self._last, str):
-            raise InputError(f"this hybridized function has no graph, since it {self._last}")
-        return self._last.graph
+        plan, data = self._last
+        if isinstance(plan, str):
+            raise InputError(f"this hybridized function has no graph, since it {plan}")
+        return plan._bound.with_examples(data)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode = this_thread.mode
@@ -214,8 +215,11 @@ class Hybrid:
         if mode.trace or mode.recordings or any(isinstance(item, Symbolic) for item in arrays):
             return self._function(*args, **kwargs)
         versions = self._compiled.get((treedef, mode.training, mode.taping, *map(like, arrays)), _Versions)
-        plan = self._last = versions.find(partial(_compile, self._function, treedef, arrays))
-        return self._function(*args, **kwargs) if isinstance(plan, str) or plan.writes_overlap(arrays) else plan(arrays)
+        plan = versions.find(partial(_compile, self._function, treedef, arrays))
+        if isinstance(plan, _Compiled) and plan.writes_overlap(arrays):
+            plan = "writes to an array that overlaps another"
+        last = self._last = plan, list[Any]()
+        return self._function(*args, **kwargs) if isinstance(plan, str) else plan(arrays, last[1])
 
     def __repr__(self) -> str:
         return f"<hybridized {getattr(self._function, '__qualname__', 'function')}>"

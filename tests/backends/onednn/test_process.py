@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import platform
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -119,3 +120,19 @@ def test_threads_that_start_together_share_one_engine():
 def test_int8_is_exact_without_vnni():
     result = in_new_process("-m", "pytest", "-qx", "tests/backends/onednn/test_int8.py", ONEDNN_MAX_CPU_ISA="AVX2")
     assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.skipif(not shutil.which("gcc"), reason="it builds its libraries with gcc")
+@pytest.mark.parametrize(("needs", "words"), [("", "cannot start its CPU engine"), ("libgomp.so.9", "libgomp1")])
+def test_a_library_that_cannot_start_gets_a_true_message(tmp_path, monkeypatch, needs, words):
+    def build(name, *flags):
+        source = """static int version[3] = {3, 2, 0}; int* dnnl_version() { return version; }
+        void dnnl_memory_desc_get_size() {} void dnnl_primitive_desc_query_md() {} int dnnl_engine_create() { return 2; }"""
+        command = ["gcc", "-shared", "-fPIC", "-Wl,--no-as-needed", *flags, "-o", name, "-xc", "-"]
+        subprocess.run(command, input=source, text=True, cwd=tmp_path, check=True)
+
+    build("absent.so", f"-Wl,-soname,{needs or 'absent'}")
+    build("libdnnl.so", *["absent.so"] * bool(needs))
+    monkeypatch.setenv("GRAPHLAB_DNNL", str(tmp_path / "libdnnl.so"))
+    with pytest.raises(gl.GraphlabError, match=words):
+        library.__wrapped__()

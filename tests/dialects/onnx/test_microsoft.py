@@ -23,6 +23,8 @@ NBITS = {"K": 32, "N": 6, "block_size": 16, "bits": 4}
 IDS = levels(I32, 2, 5, reach=1) + 1
 
 CASES = [
+    ("MultiHeadAttention", [MEMORY, X, X], {**HEADS, "unidirectional": 1}),
+    ("MultiHeadAttention", [X, MEMORY, MEMORY], {**HEADS, "unidirectional": 1}),
     ("Gelu", [X]),
     ("Inverse", [floats(2, 3, 3) + 3 * np.eye(3, dtype=F)]),
     ("Trilu", [X], {"upper": 0}),

@@ -211,3 +211,26 @@ def test_only_a_seeded_draw_repeats(attrs, repeats):
 def test_a_bad_node_is_named_with_its_fault(op, arrays, attrs, message):
     with pytest.raises(gl.GraphlabError, match=f"{op} '{op}_0': .*{message}"):
         gl.run(*one_node(op, arrays, attrs))
+
+
+@pytest.mark.parametrize("fed", [1, None])
+@pytest.mark.parametrize(
+    ("op", "arrays"),
+    [
+        ("Clip", [np.float32([-np.inf, np.inf, 1]), np.float32(0)]),
+        ("Clip", [np.float32([-np.inf, np.inf, 1]), None, np.float32(0)]),
+        ("Pow", [np.float16([-1, -1]), np.array([2049, 2050])]),
+        ("Pow", [np.float32([-1, -1]), np.array([2**24 + 1, 2])]),
+    ],
+)
+def test_left_out_bounds_and_large_exponents(op, arrays, fed):
+    assert_agrees(*one_node(op, arrays, fed=fed))
+
+
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil"])
+def test_resize_breaks_a_tie_as_it_is_asked_to(rounding):
+    attrs = {"nearest_mode": rounding, "coordinate_transformation_mode": "asymmetric"}
+    for old, new in [(old, new) for old in (13, 26, 38, 90) for new in (12, 44, 64, 100)]:
+        (found,) = gl.run(*one_node("Resize", [np.arange(old, dtype="f4"), None, None, np.array([new])], attrs, fed=1))
+        twice = 2 * old * np.arange(new) + new - (rounding == "round_prefer_floor")
+        np.testing.assert_array_equal(found, np.minimum(twice // (2 * new), old - 1))

@@ -94,3 +94,14 @@ def test_what_was_saved_is_what_loads_and_trained_epochs_are_kept(path):
     gl.load(path, weights(1)).save(path)
     assert gl.load(path).params["w"].tolist() == [[1, 1]]
     assert trained.read_bytes() == write_params(weights(7))
+
+
+def test_a_save_takes_no_other_models_parameters(path):
+    trained = put(path, "-0000.params", weights(7))
+    edited = gl.load(path, weights(1))
+    with pytest.raises(FormatError, match="would share its"):
+        edited.save(path.with_name("modèle [v2].json"))
+    path.unlink()
+    edited.save(path)
+    assert trained.read_bytes() == write_params(weights(7))
+    assert gl.load(path).params["w"].tolist() == [[1, 1]]

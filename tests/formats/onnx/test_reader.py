@@ -206,12 +206,13 @@ def test_a_corrupt_file_opens_or_raises_a_graphlab_error(tmp_path, rng):
     assert 0 < opened < 500
 
 
-def test_external_data_is_mapped(split_model):
+def test_an_open_graph_keeps_its_weights_when_their_file_is_overwritten(split_model):
     graph = gl.load(split_model)
     np.testing.assert_allclose(gl.run(graph, [floats(2, 8)])[0], floats(2, 8) @ floats(8, 64), atol=1e-5)
     with open(split_model.with_name("data"), "r+b") as file:
         file.write(np.float32(42).tobytes())
-    assert graph.params["x1"][0, 0] == 42
+        file.truncate()
+    np.testing.assert_array_equal(graph.params["x1"], floats(8, 64))
 
 
 def test_external_data_that_is_short_or_missing_is_named(split_model):

@@ -23,23 +23,19 @@ from graphlab.ir.node import Node, Value
 from graphlab.ir.types import Array, TensorType
 from graphlab.ops.builder import Builder
 from graphlab.ops.control import COND, LOOP, LoopShape
-from graphlab.ops.tensor import Tensor, apply
+from graphlab.ops.tensor import Tensor
 
 Composition: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
 PASSED_THROUGH = ("identity", "stop_gradient", "with_gradient", "fold_key")
 """These need no node. ONNX's random operators take no key."""
-_SINGLE_PRECISION = ("conv", "conv_transpose", "avg_pool", "erf", "tan", "arcsin", "arccos", "arctan")
-"""Engines have no float64 kernel for these, and they cannot be spelled out."""
+_SINGLE_PRECISION = ("conv", "conv_transpose", "avg_pool")
+"""onnxruntime has no float64 kernel for these, so in that type they are spelled out."""
 
 
 def _known(tensors: Sequence[Tensor]) -> list[Array]:
     if not all(tensor.is_constant for tensor in tensors):
         raise UnsupportedError("it cannot be exported, because its shapes depend on data")
     return [tensor.value.constant.array() for tensor in tensors if tensor.value.constant]
-
-
-def _in_float32(name: str, *inputs: Tensor, **attrs: Any) -> Tensor:
-    return apply(name, *(x.astype(np.float32) for x in inputs), **attrs).astype(inputs[0].dtype)
 
 
 class Composer:
@@ -131,7 +127,7 @@ class Composer:
         if name in PASSED_THROUGH:
             return [inputs[0].name]
         if name in _SINGLE_PRECISION and types[0].dtype == np.float64:
-            return self._expanded(partial(_in_float32, name), attrs, inputs, near)
+            return self._expanded(EXPANSIONS[name], attrs, inputs, near)
         if name in structured.RULES:
             same([type.ndim for type in types])
             call = structured.ProbedNode(self.emit, attrs, Emitted.typed("", types), [*inputs, *near, *self.inputs])

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
+from graphlab.ops.windows import Pads, Window
 
 
 def _log1p(x: Tensor) -> Tensor:
@@ -21,6 +24,23 @@ def _log1p(x: Tensor) -> Tensor:
 def _remainder(a: Tensor, b: Tensor) -> Tensor:
     rest = core.fmod(a, b)
     return core.where(rest.not_equal(0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+
+
+def _arctan(x: Tensor) -> Tensor:
+    """In float64, from float32's. The tangent of what that misses is the miss itself, to within its cube."""
+    angle = core.arctan(x.astype(np.float32)).astype(x.dtype)
+    sine, cosine, x = core.sin(angle), core.cos(angle), core.clip(x, low=-1e100, high=1e100)
+    return angle + (x * cosine - sine) / (cosine + x * sine)
+
+
+def _erf(x: Tensor) -> Tensor:
+    """In float64, by a series whose terms are all positive. Beyond 6 it is 1."""
+    x = core.clip(x, low=-6.0, high=6.0)
+    square = x * x
+    total = 1 + square * (2 / 201)
+    for odd in range(199, 1, -2):
+        total = 1 + total * square * (2 / odd)
+    return core.clip(total * x * core.exp(-square) * (2 / math.sqrt(math.pi)), low=-1.0, high=1.0)
 
 
 def _arctan2(y: Tensor, x: Tensor) -> Tensor:
@@ -60,6 +80,39 @@ def _cumprod(x: Tensor, *, axis: int) -> Tensor:
     return x
 
 
+def _taps(x: Tensor, window: Window) -> list[Tensor]:
+    padded = core.pad(x, [(0, 0), (0, 0), *window.pads])
+    return [padded[tap] for tap in window.taps(window.positions(x.shape))]
+
+
+def _conv(x: Tensor, weight: Tensor, *, window: Window, groups: int) -> Tensor:
+    space, filters = window.positions(x.shape), weight.reshape(groups, weight.shape[0] // groups, -1)
+    columns = core.stack(_taps(x, window), 2).reshape(x.shape[0], groups, filters.shape[2], math.prod(space))
+    return (filters @ columns).reshape(x.shape[0], weight.shape[0], space)
+
+
+def _conv_transpose(x: Tensor, weight: Tensor, *, window: Window, groups: int, space: Sequence[int]) -> Tensor:
+    """A convolution, by the mirrored kernel, of the input with zeros between its elements."""
+    widths = [(0, 0), (0, 0)]
+    for axis, (stride, extent, (before, _)) in enumerate(
+        zip(window.strides, window.extent, window.pads, strict=True), 2
+    ):
+        spread = core.stack([x, *[core.full(x.shape, 0, x.dtype)] * (stride - 1)], axis + 1)
+        x = spread.reshape(x.shape[:axis], x.shape[axis] * stride, x.shape[axis + 1 :])
+        widths.append((extent - 1 - before, space[axis - 2] + before - x.shape[axis]))
+        weight = weight.slice_axis(axis, None, None, -1)
+    weight = weight.reshape(groups, -1, weight.shape[1:]).swapaxes(1, 2)
+    weight = weight.reshape(groups * weight.shape[1], weight.shape[2:])
+    return core.conv(core.pad(x, widths), weight, Window.of(window.size, dilations=window.dilations), groups)
+
+
+def _avg_pool(x: Tensor, *, window: Window, counted: Pads) -> Tensor:
+    inside = core.pad(core.full((1, 1, *x.shape[2:]), 1, x.dtype), [(0, 0), (0, 0), *counted], fill=1)
+    rest = [(a - c, b - d) for (a, b), (c, d) in zip(window.pads, counted, strict=True)]
+    counts = reduce(operator.add, _taps(inside, Window.of(window.size, window.strides, window.dilations, rest)))
+    return reduce(operator.add, _taps(x, window)) / core.maximum(counts, 1)
+
+
 def _layer_norm_by_means(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
     centred = x - x.mean(-1, keepdims=True)
     return centred / core.sqrt((centred**2).mean(-1, keepdims=True) + epsilon) * scale + bias
@@ -86,6 +139,9 @@ EXPANSIONS: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {
     "scatter": _scatter_in_front,
     "place": _place_by_scatter,
     "cumprod": _cumprod,
+    "conv": _conv,
+    "conv_transpose": _conv_transpose,
+    "avg_pool": _avg_pool,
     "softmax": lambda x, axis: core.softmax(x.moveaxis(axis, -1)).moveaxis(-1, axis),
     "log_softmax": lambda x, axis: core.log_softmax(x.moveaxis(axis, -1)).moveaxis(-1, axis),
     "layer_norm": _layer_norm_by_means,
@@ -109,7 +165,12 @@ EXPANSIONS: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {
     "arcsinh": lambda x: core.sign(x) * core.log1p(abs(x) + x * x / (1 + core.sqrt(1 + x * x))),
     "arccosh": lambda x: core.log(x + core.sqrt(x * x - 1)),
     "arctanh": lambda x: (core.log1p(x) - core.log1p(-x)) / 2,
+    "tan": lambda x: core.sin(x) / core.cos(x),
+    "arctan": _arctan,
+    "arcsin": lambda x: core.arctan(x / core.sqrt((1 - x) * (1 + x))),
+    "arccos": lambda x: 2 * core.arctan(core.sqrt((1 - x) / (1 + x))),
     "arctan2": _arctan2,
+    "erf": _erf,
     "remainder": _remainder,
     "floor_divide": lambda a, b: core.rint((a - a % b) / b),
     "left_shift": lambda a, b: a * 2**b,

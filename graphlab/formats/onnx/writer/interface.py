@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,6 +31,8 @@ class ModelTypes:
     declared: Declared
     probes: Sequence[Mapping[Value, TensorType]] = ()
     extremes: Callable[[], Sequence[Mapping[Value, TensorType]]] = list
+    rivals: Sequence[tuple[Value, ModelTypes]] = ()
+    """The same at other sizes of an input, which fit the weights as well as the guess. All must give one model."""
 
     def constants(self, graph: Graph) -> dict[Value, tuple[Constant, ...]]:
         """The results that follow from shapes and constants alone, as they are at each probe."""
@@ -134,15 +136,24 @@ def _guessed(graph: Graph, declared: Declared, unknown: Sequence[Value]) -> Iter
             usual = "batch" if axis == 0 else _AXIS_NAMES.get((guess[leaf].ndim, axis))
             names.setdefault((axis, size), usual if usual and usual not in names.values() else f"{leaf.name}_{axis}")
 
-    def freeing(axes: Sequence[tuple[int, int]]) -> ModelTypes | None:
-        types = dict(declared)
-        for leaf in unknown:
-            shape = tuple(names[key] if key in axes else key[1] for key in enumerate(guess[leaf].shape))
-            types[leaf] = PartialType(shape, guess[leaf].dtype)
+    def typed(sizes: Mapping[tuple[int, int], int | str]) -> Declared:
+        shapes = {leaf: tuple(sizes.get(key, key[1]) for key in enumerate(guess[leaf].shape)) for leaf in unknown}
+        return {**declared, **{leaf: PartialType(shape, guess[leaf].dtype) for leaf, shape in shapes.items()}}
+
+    def fitting(free: Sequence[tuple[int, int]], sizes: Mapping[tuple[int, int], int]) -> ModelTypes | None:
         try:
-            return _probed(graph, types, {names[key]: key[1] for key in axes})
+            return _probed(graph, typed({**sizes, **{k: names[k] for k in free}}), {names[k]: k[1] for k in free})
         except GraphlabError:
             return None
 
-    free = [key for key in names if freeing([key])]
+    def freeing(free: Sequence[tuple[int, int]]) -> ModelTypes | None:
+        if not (best := fitting(free, {})):
+            return None
+        trials = ((key, key[1] + step) for key in names if key not in free for step in (-2, -1, 1, 2, key[1]))
+        others = [(key, found) for key, size in trials if size > 0 and (found := fitting(free, {key: size}))]
+        named = typed({key: names[key] for key in (*free, *(key for key, _ in others))})
+        owners = {key: leaf for leaf in unknown for key in enumerate(guess[leaf].shape)}
+        return replace(best, declared=named, rivals=[(owners[key], replace(x, declared=named)) for key, x in others])
+
+    free = [key for key in names if fitting([key], {})]
     yield from filter(None, map(freeing, dict.fromkeys([tuple(free), tuple(free[:1]), tuple(free[1:]), ()])))

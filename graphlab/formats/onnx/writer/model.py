@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
 import graphlab
 from graphlab.dialects.onnx.definition import OLDEST, domain_of
+from graphlab.formats.onnx.header import shape_as_input, write_header
 from graphlab.formats.onnx.reader import read_model
-from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, Size, describe, element_code
+from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, Size, describe
 from graphlab.formats.onnx.writer.interface import ModelTypes, interfaces
 from graphlab.formats.onnx.writer.native import is_native
 from graphlab.formats.onnx.writer.nodes import NodeWriter, ShapesNeeded
 from graphlab.formats.onnx.writer.sizes import SizeDependent, is_fixed
+from graphlab.formats.onnx.writer.streaming import files_of
+from graphlab.formats.storage import Content
 from graphlab.ir.constant import SMALL
 from graphlab.ir.errors import FormatError, InputError, UnsupportedError
 from graphlab.ir.graph import Graph
@@ -27,11 +29,9 @@ from graphlab.ir.types import Array, Dimension, DType
 from graphlab.passes.infer import infer
 
 DEFAULT_OPSET = 18
-EMBEDDED_BYTES = (2 << 30) - (128 << 20)
-"""Protocol buffers end at 2 GiB. Weights past this go in a file beside the model."""
 
 
-def model_files(graph: Graph, path: Path, opset: int | None = None, inputs: Any = None) -> dict[Path, bytes]:
+def model_files(graph: Graph, path: Path, opset: int | None = None, inputs: Any = None) -> dict[Path, Content]:
     """The contents of the model's file, and of its weights' if they need one."""
     opset = _chosen_opset(graph, opset)
     needs_types = inputs is not None or not all(is_native(node, opset) for node in graph.walk())
@@ -47,10 +47,10 @@ def model_files(graph: Graph, path: Path, opset: int | None = None, inputs: Any 
         except (ShapesNeeded, SizeDependent) as error:
             errors.append(error)
             continue
-        for node in graph.walk():
-            if getattr(node.operator, "has_effect", False):
-                warnings.warn(f"{node.title} is left out of '{path.name}', which assumes that it holds", stacklevel=4)
-        return _files(model, weights, path)
+        for leaf, rival in interface.rivals:
+            if _Model(graph, rival, opset).build()[0] != model:
+                raise InputError(f"the export depends on the size of {leaf.name!r}; give it with save(inputs=...)")
+        return files_of(model, weights, path)
     raise errors[-1]
 
 
@@ -87,7 +87,9 @@ class _Model:
                 self.writer.reserved.setdefault(value, name)
         inputs = [self._input(leaf, name) for leaf, name in names.items()]
         for leaf in graph.leaves:
-            self.writer.wire(leaf)
+            if (wire := self.writer.wire(leaf)) and (shape := shape_as_input(leaf)) is not None:
+                inputs.append(describe(wire.name, leaf.dtype, shape))
+                emit.read.add(wire.name)
         results = list(map(self._output, outputs, graph.output_values, self.writer.graph(graph)))
 
         arrays = {name: array for name, array in emit.initializers.items() if name in emit.read}
@@ -100,6 +102,7 @@ class _Model:
             producer_name="graphlab",
             producer_version=graphlab.__version__,
         )
+        write_header(graph, model)
         return model, {name: array for name, array in arrays.items() if array.size > SMALL}
 
     def check_extremes(self, model: ModelProto) -> None:
@@ -167,7 +170,8 @@ def _with_weights_as_inputs(model: ModelProto, weights: Mapping[str, Array]) -> 
     """A model to check, for which the weights need not be copied."""
     stand_in = ModelProto()
     stand_in.CopyFrom(model)
-    stand_in.graph.input.extend(describe(name, array.dtype, array.shape) for name, array in weights.items())
+    listed = {info.name for info in model.graph.input}
+    stand_in.graph.input.extend(describe(name, x.dtype, x.shape) for name, x in weights.items() if name not in listed)
     return stand_in
 
 
@@ -176,19 +180,3 @@ def _check(model: ModelProto, with_types: bool) -> None:
         onnx.checker.check_model(model, full_check=with_types)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise FormatError(f"the graph cannot be said in opset {model.opset_import[0].version}: {error}") from error
-
-
-def _files(model: ModelProto, weights: Mapping[str, Array], path: Path) -> dict[Path, bytes]:
-    if sum(array.nbytes for array in weights.values()) <= EMBEDDED_BYTES:
-        model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
-        return {path: model.SerializeToString()}
-    beside, data = path.with_name(f"{path.name}.data"), bytearray()
-    for name, array in weights.items():
-        raw = numpy_helper.from_array(np.asarray(array)).raw_data
-        tensor = model.graph.initializer.add(name=name, data_type=element_code(array.dtype), dims=array.shape)
-        tensor.data_location = TensorProto.EXTERNAL
-        data += bytes(-len(data) % 4096)
-        for key, item in {"location": beside.name, "offset": len(data), "length": len(raw)}.items():
-            tensor.external_data.add(key=key, value=str(item))
-        data += raw
-    return {beside: bytes(data), path: model.SerializeToString()}

@@ -60,6 +60,8 @@ def _deconvolution(emit: Emitter, a: Settings, *inputs: Emitted) -> str | None:
 def _pooling(emit: Emitter, a: Settings, x: Emitted) -> str | None:
     if a.pool_type not in ("avg", "max") or a.pooling_convention == "same" or not _is_channels_first(a):
         return None
+    if x.dtype == np.float64:
+        return None
     if a.global_pool:
         return emit("GlobalMaxPool" if a.pool_type == "max" else "GlobalAveragePool", x)
     window = _window(a)

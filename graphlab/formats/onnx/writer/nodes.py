@@ -16,6 +16,7 @@ from graphlab.formats.onnx.writer import mxnet, numpy
 from graphlab.formats.onnx.writer.composed import PASSED_THROUGH, Composer
 from graphlab.formats.onnx.writer.control import Wires, write_branch, write_loop
 from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, describe
+from graphlab.formats.onnx.writer.guards import after_checks, write_guard
 from graphlab.formats.onnx.writer.interface import ModelTypes
 from graphlab.formats.onnx.writer.native import Spelling, spelling
 from graphlab.formats.onnx.writer.sizes import is_fixed, same
@@ -27,6 +28,7 @@ from graphlab.ir.node import Body, Node, Operator, Value
 from graphlab.ir.types import TensorType
 from graphlab.ops.builder import Irregular
 from graphlab.ops.core import Tensor
+from graphlab.ops.guard import GUARD
 from graphlab.ops.registry import Primitive
 from graphlab.ops.subgraph import SUBGRAPH
 from graphlab.passes.lower import Lowering, Options
@@ -71,15 +73,22 @@ class NodeWriter:
         return self.wires.get(value)
 
     def graph(self, graph: Graph) -> list[Emitted]:
-        for node in needed_nodes(graph.nodes, graph.output_values):
+        guards = [node.outputs[0] for node in graph.nodes if node.operator is GUARD]
+        for value in graph.output_values if guards else ():
+            self.reserved.pop(value, None)
+        for node in needed_nodes(graph.nodes, [*graph.output_values, *guards]):
             self.emit.label, first = node.label, len(self.emit.nodes)
             try:
                 results = self._node(node, [self.wire(value) for value in node.inputs])
+                if node.operator is GUARD:
+                    self.wires[node.outputs[0]] = results[0]
+                    continue
                 for value, wire in zip(node.outputs, results, strict=False):
                     self.bind(value, self._named(wire, node, value, first))
             except (GraphlabError, ArithmeticError, LookupError, TypeError, ValueError) as error:
                 raise as_graphlab_error(error).at(node)  # noqa: B904
-        return [wire for wire in map(self.wire, graph.output_values) if wire]
+        wires = [wire for wire in map(self.wire, graph.output_values) if wire]
+        return after_checks(self.emit, wires, [self.wires[value] for value in guards]) if guards else wires
 
     def _named(self, wire: Emitted, node: Node, value: Value, first: int) -> Emitted:
         """Give the user's names to the ONNX node that makes ``wire``, if it was made for this and nothing read it."""
@@ -104,6 +113,8 @@ class NodeWriter:
             raise UnsupportedError("it cannot be exported, because its kernel is Python code")
         if self.emit.opset < OLDEST_OPSET:
             raise UnsupportedError(f"it cannot be exported in opset {self.emit.opset}; choose {OLDEST_OPSET} or later")
+        if operator is GUARD:
+            return [write_guard(self.emit, node, *present)]
         if operator is SUBGRAPH:
             return self._body(node.bodies[0], inputs)
         if operator is COND:

@@ -1,0 +1,76 @@
+"""Ctrl-C at any moment leaves the process as it was, and the next call right."""
+
+import gc
+import itertools
+import sys
+import threading
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info
+
+import graphlab as gl
+from graphlab.frontend.base.mode import this_thread
+
+X, W = np.ones((4, 64), np.float32), np.eye(64, dtype=np.float32)
+
+
+def layer(x):
+    return np.maximum(x @ W, 0) * 2
+
+
+def fills(x):
+    rows = np.zeros((4, 64), np.float32)
+    rows[:] = x @ W * 2
+    return rows
+
+
+def recorded():
+    with gl.record() as recording:
+        recording.outputs = layer(gl.asarray(X))
+    return gl.run(recording.graph)[0]
+
+
+def settings():
+    mode = this_thread.mode
+    threads = [pool["num_threads"] for pool in threadpool_info()], threading.active_count()
+    return gc.isenabled(), np.geterr(), threads, mode.trace, mode.recordings, mode.taping, type(W), type(np)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        lambda: lambda plan=gl.compile(gl.trace(layer, X)): plan([X])[0],  # noqa: B008
+        lambda: lambda graph=gl.trace(layer, X): gl.run(graph, [X])[0],  # noqa: B008
+        lambda: lambda: gl.hybridize(fills)(X),
+        lambda: recorded,
+    ],
+    ids=["a warm call", "a first call", "hybridize", "record"],
+)
+def test_an_interrupt_leaves_nothing_changed(prepare, backend):
+    """Python delivers a signal when a function starts, or when one in C returns. Some 150 such moments are tried."""
+
+    def interrupted(moment):
+        seen = itertools.count()
+
+        def interrupt(frame, event, function):
+            if event in ("call", "c_return") and next(seen) == moment:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(interrupt)
+            work()
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        return next(seen)
+
+    work = prepare()
+    work()
+    before, moments = settings(), interrupted(-1)
+    for moment in range(0, moments, moments // 150 + 1):
+        interrupted(moment)
+        assert settings() == before, moment
+    np.testing.assert_array_equal(work(), X * 2)
