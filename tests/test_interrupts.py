@@ -55,7 +55,8 @@ def test_an_interrupt_leaves_nothing_changed(prepare, backend):
         seen = itertools.count()
 
         def interrupt(frame, event, function):
-            if event in ("call", "c_return") and next(seen) == moment:
+            is_leaving = "Recording.__exit__" in frame.f_code.co_qualname  # No ``with`` block can guard its own exit.
+            if event in ("call", "c_return") and not is_leaving and next(seen) == moment:
                 raise KeyboardInterrupt
 
         try:

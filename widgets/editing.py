@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.ir.errors import InputError
+from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array
 
 _OPERATORS = {"*": operator.mul, "/": operator.truediv, "+": operator.add}
@@ -25,7 +26,7 @@ def edited(array: Array, text: str) -> Array:
     target, _, source = text.strip().rpartition("=")
     try:
         if source[:1] in _OPERATORS and not target:
-            with np.errstate(all="ignore"):  # Making an infinity on purpose is a fair edit.
+            with numpy_silenced():  # Making an infinity on purpose is a fair edit.
                 return _OPERATORS[source[0]](array, _literal(ast.parse(source[1:].strip(), mode="eval").body))
         subscript = ast.parse(f"x{target.strip() or '[...]'}", mode="eval").body
         if not (isinstance(subscript, ast.Subscript) and isinstance(subscript.value, ast.Name)):

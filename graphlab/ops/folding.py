@@ -7,9 +7,8 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
-import numpy as np
-
 from graphlab.ir.constant import SMALL, Constant, Recipe
+from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array, TensorType
 from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import call_kernel
@@ -44,5 +43,5 @@ def _output(
 def _compute(
     operator: Primitive, attrs: Mapping[str, Any], types: Sequence[TensorType], index: int, *arrays: Array
 ) -> Array:
-    with np.errstate(all="ignore"):
+    with numpy_silenced():
         return call_kernel(operator, attrs, arrays, types)[index]

@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from graphlab.ir.constant import Constant
 from graphlab.ir.errors import ShapeError
 from graphlab.ir.node import Value
+from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array, DType, Shape, TensorType
 from graphlab.ops.registry import CORE, Primitive
 from graphlab.ops.rules import normalize_axes, normalize_axis
@@ -43,7 +44,7 @@ def apply(name: str, /, *inputs: Tensor, **attrs: Any) -> Tensor:
 
 
 def constant(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
-    with np.errstate(all="ignore"):
+    with numpy_silenced():
         array = np.asarray(data)
         return Tensor.holding(Constant.literal(array if dtype is None else array.astype(dtype, copy=False)))
 

@@ -13,6 +13,7 @@ from graphlab.ir.errors import InputError, ShapeError
 from graphlab.ir.graph import Graph, the_only
 from graphlab.ir.node import Value
 from graphlab.ir.phrases import some
+from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array, TensorType, is_float, refuse_masked
 from graphlab.passes.infer import infer
 
@@ -139,7 +140,7 @@ def _convert(graph: Graph, leaf: Value, item: Any) -> Array:
         wanted = array.dtype.newbyteorder("=") if is_typed else np.dtype(np.float32)
     if array.dtype == wanted:
         return array
-    with np.errstate(all="ignore"):
+    with numpy_silenced():
         converted = array.astype(wanted)
     if not is_float(wanted) and array.size and (is_float(array.dtype) or not (converted == array).all()):
         raise InputError(f"input {leaf.name!r} is {array.dtype}, and {wanted} would lose values: {_expectation(graph)}")

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphlab.backends.base import Declined, Strides
 from graphlab.ir.node import Value
+from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import DType, Shape
 
 BLOCK = 128
@@ -44,7 +45,7 @@ def c_type(dtype: DType) -> str:
 
 
 def literal(number: float, dtype: DType) -> str:
-    with np.errstate(all="ignore"):
+    with numpy_silenced():
         typed = np.asarray(number).astype(dtype)
     if dtype.kind != "f":
         return f"(({c_type(dtype)}){int(typed) % 2**64}ULL)"

@@ -18,6 +18,7 @@ from graphlab.debugger.replay.itinerary import sources
 from graphlab.debugger.replay.nesting import Address, Iteration, gives_its_bodies_results, rounds_its_bodys_result
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Value
+from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array
 
 TOLERANCE = 1e-3
@@ -193,7 +194,7 @@ class _Walk:
         if gives_its_bodies_results(node) or most <= self.tolerance * distance(without_mask(expected), 0):
             return 0.0
         for position, array in terms.items():
-            with np.errstate(all="ignore"):
+            with numpy_silenced():
                 change = array * (ROUNDING / 4 * random.standard_normal(array.shape))
                 inputs[position] = (inputs[position] + change).astype(array.dtype)
         try:

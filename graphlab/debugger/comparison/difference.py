@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array
 
 ROUNDING = 128 * float(np.finfo(np.float32).eps)
@@ -101,6 +102,6 @@ def in_layout_of(expected: Array, found: Array) -> Array:
 
 def distance(expected: Array, found: Array) -> float:
     """The root mean square of the differences that are finite."""
-    with np.errstate(all="ignore"):
+    with numpy_silenced():
         squares = np.square(expected.astype(np.float64) - found)
     return math.sqrt(np.sum(squares, where=np.isfinite(squares)) / max(expected.size, 1))

@@ -12,6 +12,7 @@ from graphlab.debugger.replay.itinerary import missing_level
 from graphlab.debugger.replay.nesting import Iteration
 from graphlab.ir.errors import GraphlabError, InputError, ShapeError
 from graphlab.ir.node import Node, Phase, Value
+from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array, is_float
 from graphlab.runtime.inputs import real_array
 
@@ -60,7 +61,7 @@ def replacement(value: Value, like: Array, given: Any) -> Array:
         raise _about(value, error) from None
     if array.ndim and array.shape != like.shape:
         raise _about(value, ShapeError(f"its value has shape {like.shape}, but the new one has shape {array.shape}"))
-    with np.errstate(all="ignore"):
+    with numpy_silenced():
         converted = np.broadcast_to(array, like.shape).astype(like.dtype, order="C")
     if not is_float(like.dtype) and not (converted == array).all():
         raise _about(value, InputError(f"its value is {like.dtype}, which cannot hold the new one"))

@@ -13,6 +13,7 @@ from graphlab.frontend.base.sites import variable_holding
 from graphlab.frontend.dispatch.handles import Stored, meta_of
 from graphlab.ir.constant import Constant
 from graphlab.ir.errors import InputError
+from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array, refuse_masked
 
 
@@ -20,7 +21,7 @@ def numeric_copy(item: Any, dtype: Any = None) -> Array:
     """A NumPy array of real numbers that nothing else holds."""
     refuse_masked(item)
     try:
-        with np.errstate(all="ignore"):
+        with numpy_silenced():
             array = np.array(item, dtype, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"cannot make an array of this {type(item).__name__}: {error}") from error

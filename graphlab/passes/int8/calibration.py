@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array
 
 _MANTISSA_BITS = 23
@@ -37,7 +38,7 @@ class Distribution:
         if not flat.size:
             return
         self.low, self.high = min(self.low, float(flat.min())), max(self.high, float(flat.max()))
-        with np.errstate(all="ignore"):
+        with numpy_silenced():
             magnitudes = np.abs(flat.astype(np.float32, copy=False))
         counts = np.bincount(magnitudes.view(np.int32) >> self._shift)
         zeros = int(np.count_nonzero(flat == 0))

@@ -127,7 +127,8 @@ def test_int8_is_exact_without_vnni():
 def test_a_library_that_cannot_start_gets_a_true_message(tmp_path, monkeypatch, needs, words):
     def build(name, *flags):
         source = """static int version[3] = {3, 2, 0}; int* dnnl_version() { return version; }
-        void dnnl_memory_desc_get_size() {} void dnnl_primitive_desc_query_md() {} int dnnl_engine_create() { return 2; }"""
+        void dnnl_memory_desc_get_size() {} void dnnl_primitive_desc_query_md() {}
+        int dnnl_engine_create() { return 2; }"""
         command = ["gcc", "-shared", "-fPIC", "-Wl,--no-as-needed", *flags, "-o", name, "-xc", "-"]
         subprocess.run(command, input=source, text=True, cwd=tmp_path, check=True)
 

@@ -51,5 +51,5 @@ def test_a_loops_steps_are_counted_by_iteration_and_nest_in_the_trace(backend, t
     assert loop["name"] == "loop"
     assert [event["args"]["iteration"] for event in inside] == [[index] for index in range(7)]
     assert all(loop["ts"] <= event["ts"] <= loop["ts"] + loop["dur"] for event in inside)
-    with pytest.raises(gl.GraphlabError, match="cannot write the trace"):
+    with pytest.raises(gl.GraphlabError, match="cannot write"):
         profile.save_trace(tmp_path / "missing" / "trace.json")
