@@ -73,5 +73,6 @@ def test_an_interrupt_leaves_nothing_changed(prepare, backend):
     before, moments = settings(), interrupted(-1)
     for moment in range(0, moments, moments // 150 + 1):
         interrupted(moment)
+        gc.collect(1)  # An interrupt at the very edge of a ``with`` block is undone when its traceback goes.
         assert settings() == before, moment
     np.testing.assert_array_equal(work(), X * 2)

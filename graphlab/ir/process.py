@@ -9,7 +9,7 @@ import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache, partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -53,7 +53,9 @@ def collector_paused(build: Callable[P, T]) -> Callable[P, T]:
 
 def numpy_silenced() -> AbstractContextManager[None]:
     """A NaN or an overflow in a kernel is a result, and no reason to warn."""
-    return changed(partial(np.seterr, all="ignore"), partial(np.seterr, **np.geterr()))
+    if {*(before := np.geterr()).values()} == {"ignore"}:  # An interrupt can put off the inner of two undoings.
+        return nullcontext()
+    return changed(partial(np.seterr, all="ignore"), partial(np.seterr, **before))
 
 
 def blas_limited(threads: int) -> AbstractContextManager[None]:

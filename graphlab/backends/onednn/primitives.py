@@ -132,7 +132,7 @@ class DnnlPrimitive:
     @property
     def is_generated(self) -> bool:
         """Whether it is all machine code of oneDNN's making. Its compiled C++ compares a NaN without raising a flag."""
-        return self.implementation.startswith(("jit", "brg"))
+        return self.implementation.startswith(("jit", "brg", "brdgmm"))
 
     def descriptor(self, argument: int) -> Descriptor:
         """How it wants an argument laid out."""

@@ -68,6 +68,9 @@ class CallLog:
     def add(self, call: Call, results: Sequence[Stored], mode: Mode) -> None:
         self.calls.append(call)
         self.members.add(call)
+        self._note_guess(call)
+
+    def _note_guess(self, call: Call) -> None:
         if self.guessed and any(term.call in self.guessed for term in call.inputs):
             self.guessed.add(call)
 

@@ -60,7 +60,10 @@ class Recording(CallLog, Displayable):
             self.failure = None
 
     def add(self, call: Call, results: Sequence[Stored], mode: Mode) -> None:
-        super().add(call, results, mode)
+        self.calls.append(call)  # As ``CallLog.add``, without the cost of calling it.
+        self.members.add(call)
+        if self.guessed:
+            self._note_guess(call)
         if mode.optional:
             self.optional[call] = None
 

@@ -144,3 +144,16 @@ def test_a_users_operator_is_not_taken_for_the_core_one_of_its_name(name):
     increment = gl.register_op(name, lambda context, x: x + 1)
     (result,) = gl.run(increment(gl.sym.var("x") * 2) * 3, {"x": -np.ones((64, 64), np.float32)}, backend="onednn")
     np.testing.assert_array_equal(result, -3)
+
+
+def test_a_depthwise_convolution_keeps_its_clip_and_its_nan(partition, rng):
+    weight = gl.nd.array(rng.normal(size=(16, 1, 3, 3)))
+
+    def layer(x):
+        y = gl.nd.Convolution(x, weight, no_bias=True, kernel=(3, 3), num_filter=16, num_group=16, name="conv")
+        return gl.nd.clip(y, 0, 6, name="clip")
+
+    assert names(partition(layer)) == [["conv", "clip"]]
+    x = np.ones(IMAGE, np.float32)
+    x[1, 2, 4, 4] = np.nan
+    assert np.isnan(gl.run(gl.trace(layer, gl.nd.array(x)), backend="onednn")[0]).sum() == 9
