@@ -80,4 +80,4 @@ def recurrent_network():
         rows, last = nd.contrib.foreach(step, frames, start, name="listen")
         return rows, last
 
-    return gl.trace(listen, weight(132, 8, 32, name="frames", scale=16), nd.zeros((8, 32)))
+    return gl.trace(listen, weight(200, 8, 32, name="frames", scale=16), nd.zeros((8, 32)))

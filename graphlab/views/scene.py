@@ -272,8 +272,8 @@ def turned(repeat: Item, step: int, opened: Opened) -> set[Item]:
     """``opened`` with another member of ``repeat`` showing, and the same groups open inside it."""
     old = shown_in(repeat, opened)
     new = repeat.children[(repeat.children.index(old) + step) % len(repeat.children)]
-    twins = dict(zip(old.walk(), new.walk(), strict=False))
-    return {twins.get(item, item) for item in set(opened) - set(new.walk())} | {new}
+    counterparts = dict(zip(old.walk(), new.walk(), strict=False))
+    return {counterparts.get(item, item) for item in set(opened) - set(new.walk())} | {new}
 
 
 def _reading(item: Item, read: Sequence[Wire | Value]) -> Item:

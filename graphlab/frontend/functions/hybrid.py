@@ -23,7 +23,7 @@ from graphlab.frontend.dispatch.bound_graph import BoundGraph
 from graphlab.frontend.dispatch.handles import Stored, Symbolic, shared_device
 from graphlab.frontend.dispatch.tape import Pullback, tape_with_pullback
 from graphlab.frontend.functions.traced import TracedFunction, holds_traced, is_array, like, reach_of
-from graphlab.frontend.inspection.reach import Holder, Reach, nested
+from graphlab.frontend.inspection.reach import Contents, Reach, nested
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ops.stream import current_stream
@@ -134,7 +134,7 @@ def _may_vary(array: Stored) -> bool:
     return is_on_tape and array._meta.type.dtype.kind == "f"
 
 
-def _is_log(holder: Holder, reach: Reach) -> bool:
+def _is_log(holder: Contents, reach: Reach) -> bool:
     """Whether it is a list that the code only appends to. Like printing, that is done when it is traced."""
     names = {name.lstrip(".") for name, things in reach.named.items() if id(holder.thing) in things}
     codes = (code for function in reach.functions.values() for code in nested(function.__code__))
@@ -155,7 +155,7 @@ def _compile(function: Callable[..., Any], treedef: TreeDef, arrays: Sequence[An
         reach.restore()
         raise
     changes = list(reach.changes())
-    logs = {id(change.thing) for change in changes if isinstance(change, Holder) and _is_log(change, reach)}
+    logs = {id(change.thing) for change in changes if isinstance(change, Contents) and _is_log(change, reach)}
     if traced.rearranges or reach.has_drawn or len(logs) < len(changes):
         reason = "draws from np.random" if reach.has_drawn else "assigns to variables or objects that outlive it"
         reach.restore()

@@ -39,7 +39,7 @@ _PARTS = {
 _CONTAINERS = (tuple, frozenset, dict, list, set, deque)
 
 
-class Holder(NamedTuple):
+class Contents(NamedTuple):
     """Variables, attributes or items: how to ``read`` and ``write`` them all, and what they ``held``."""
 
     thing: Any
@@ -82,7 +82,7 @@ class Reach:
         self.mentioned, self._package, roots, count = set(mentioned), package.partition(".")[0], list(roots), -1
         while count < len(self.mentioned):
             count, waiting = len(self.mentioned), deque(roots)
-            self.holders: dict[tuple[int, str], Holder] = {}
+            self.holders: dict[tuple[int, str], Contents] = {}
             self.named: defaultdict[str, dict[int, Any]] = defaultdict(dict)
             self.functions: dict[int, FunctionType] = {}
             self.arrays: dict[int, np.ndarray] = {}
@@ -173,7 +173,7 @@ class Reach:
             self._rewinds.append(partial(thing.setstate, thing.getstate()))
 
     def _hold(self, thing: Any, role: str, read: Callable[[], Any], write: Callable[[Any], Any]) -> Any:
-        return self.holders.setdefault((id(thing), role), Holder(thing, read, write, read())).held.items()
+        return self.holders.setdefault((id(thing), role), Contents(thing, read, write, read())).held.items()
 
     def _hold_named(self, thing: Any, role: str, read: Callable[[], Any], put: Any, drop: Any) -> Any:
         def write(wanted: dict[str, Any]) -> None:
