@@ -33,6 +33,8 @@ from graphlab.ops.elementwise import (
     cos,
     cosh,
     erf,
+    erfc,
+    erfcinv,
     erfinv,
     exp,
     expm1,

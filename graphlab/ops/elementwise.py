@@ -116,6 +116,10 @@ arctanh = elementwise("arctanh", gradient=lambda g, x, y: g / (1 - x * x))
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 erf = elementwise("erf", lambda c, x: c.special.erf(x), gradient=lambda g, x, y: g * _ERF_SLOPE * exp(-x * x))
+erfc = elementwise("erfc", lambda c, x: c.special.erfc(x), gradient=lambda g, x, y: g * -_ERF_SLOPE * exp(-x * x))
+erfcinv = elementwise(
+    "erfcinv", lambda c, x: c.special.erfcinv(x), gradient=lambda g, x, y: g * exp(y * y) / -_ERF_SLOPE
+)
 erfinv = elementwise("erfinv", lambda c, x: c.special.erfinv(x), gradient=lambda g, x, y: g * exp(y * y) / _ERF_SLOPE)
 gamma = elementwise("gamma", lambda c, x: c.special.gamma(x), gradient=lambda g, x, y: g * y * polygamma(x, order=0))
 gammaln = elementwise("gammaln", lambda c, x: c.special.gammaln(x), gradient=lambda g, x, y: g * polygamma(x, order=0))

@@ -43,8 +43,8 @@ def _guard(
     if then:
         if not _is_near(context.xp, x, then[0]):
             raise InputError(
-                "the recorded code took this value out of the graph and went on from it, but on these inputs it is "
-                "another. Record it again on them, or keep the value an array"
+                "the recorded code took this value out of the graph, and used it or put it where that cannot be ruled "
+                "out. On these inputs it is another. Record it again on them, or keep the value an array"
             )
         return context.xp.ones((), np.bool_)
     element = x.dtype.type(x.item())

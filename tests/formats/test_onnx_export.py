@@ -242,7 +242,9 @@ def test_a_guard_fails_in_the_other_engine_too(export, program, alike, unlike, o
         exported(np.float32(unlike))
 
 
-@pytest.mark.parametrize("function", [np.tan, np.arctan, np.arcsin, np.arccos, scipy.special.erf])
+@pytest.mark.parametrize(
+    "function", [np.tan, np.arctan, np.arcsin, np.arccos, scipy.special.erf, scipy.special.erfc, scipy.special.ndtr]
+)
 def test_float64_keeps_its_precision(export, function):
     x = np.concatenate([np.linspace(-7, 7, 1401), np.linspace(-1, 1, 101), [1e-300, 1e-20, np.nan]])
     x = x if function is np.tan else np.append(x, [1e300, -np.inf])
@@ -263,6 +265,16 @@ def test_float64_windows_keep_their_precision(export, rng, layer):
     x, w = (gl.nd.array(rng.normal(size=shape), dtype="float64") for shape in [(2, 4, 8, 7), (4, 2, 3, 2)])
     found = export(gl.trace(lambda x: layer(x, w), x))(x.asnumpy())[0]
     np.testing.assert_allclose(found, layer(x, w).asnumpy(), atol=1e-13, rtol=0)
+
+
+@pytest.mark.parametrize("opset", [11, 18])
+def test_extremes_keep_a_nan(export, opset):
+    def extremes(x):
+        return x.max(1), x.min(1), x.argmax(1), x.argmin(1), x.max()
+
+    x = np.float32([[1, np.nan, 3, np.nan], [np.inf, -np.inf, 0, 1]])
+    for found, expected in zip(export(gl.trace(extremes, x), opset=opset)(x), extremes(x), strict=True):
+        np.testing.assert_array_equal(found, expected)
 
 
 def test_a_size_that_the_weights_leave_open_is_free_or_asked_for(export, as_file):

@@ -7,6 +7,7 @@ from tests.core_graphs import assert_gradients_match_differences, evaluate, grad
 
 WINDOW = core.Window.of((3, 2), (2, 1), (1, 2), [(1, 0), (1, 2)])
 UNARY = """exp expm1 log log1p sqrt cbrt sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh erf erfinv
+    erfc erfcinv
 gamma gammaln relu sigmoid softplus swish gelu gelu_tanh hard_swish softmax log_softmax"""
 
 

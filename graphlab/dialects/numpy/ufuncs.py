@@ -102,10 +102,10 @@ RULES: dict[str, Rule] = {name: partial(apply, name) for name in _IN_CORE.split(
 }
 _SPECIAL_UNARY: dict[str, Rule] = {
     "erf": core.erf,
-    "erfc": lambda x: (1 - core.erf(x.astype(np.float64))).astype(x.dtype),
+    "erfc": core.erfc,
     "erfinv": core.erfinv,
-    "ndtr": lambda x: (0.5 + 0.5 * core.erf(x.astype(np.float64) * math.sqrt(0.5))).astype(x.dtype),
-    "ndtri": lambda x: (core.erfinv(2 * x.astype(np.float64) - 1) * math.sqrt(2)).astype(x.dtype),
+    "ndtr": lambda x: (0.5 * core.erfc(x.astype(np.float64) * -math.sqrt(0.5))).astype(x.dtype),
+    "ndtri": lambda x: (core.erfcinv(2 * x.astype(np.float64)) * -math.sqrt(2)).astype(x.dtype),
     "gamma": core.gamma,
     "gammaln": core.gammaln,
     "psi": partial(core.polygamma, order=0),

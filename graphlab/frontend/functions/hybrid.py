@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial, update_wrapper
-from itertools import pairwise
+from itertools import repeat
 from types import MethodType
 from typing import Any
 
@@ -17,13 +17,12 @@ from graphlab.frontend.autograd.backward import pull_back
 from graphlab.frontend.base.calls import Position
 from graphlab.frontend.base.devices import current_context
 from graphlab.frontend.base.mode import this_thread
-from graphlab.frontend.base.sites import instructions_of
 from graphlab.frontend.base.trees import TreeDef, flatten
 from graphlab.frontend.dispatch.bound_graph import BoundGraph
 from graphlab.frontend.dispatch.handles import Stored, Symbolic, shared_device
 from graphlab.frontend.dispatch.tape import Pullback, tape_with_pullback
 from graphlab.frontend.functions.traced import TracedFunction, holds_traced, is_array, like, reach_of
-from graphlab.frontend.inspection.reach import Contents, Reach, nested
+from graphlab.frontend.inspection.snapshot import Snapshot
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ops.stream import current_stream
@@ -38,8 +37,8 @@ _tracing = threading.RLock()
 class _Compiled:
     """One trace of the function. It holds the arrays that it found outside by reference, and reads them anew."""
 
-    def __init__(self, traced: TracedFunction, reach: Reach) -> None:
-        self._reach, self._seen = reach, traced.trace.seen
+    def __init__(self, traced: TracedFunction, before: Snapshot) -> None:
+        self._before, self._seen = before, traced.trace.seen
         self._captured = [found.array for found in traced.trace.found.values()]
         self._slots = [array._gradient for array in self._captured]
         self._treedef, self._written = traced.treedef, [target for target, _ in traced.writes]
@@ -51,17 +50,20 @@ class _Compiled:
 
     @property
     def is_current(self) -> bool:
-        """Whether the function would find all as it was. A plain NumPy array has no version, so it is compared."""
+        """Whether the function would find all as it was."""
         return (
-            next(self._reach.changes(), None) is None
+            self._before.is_current
             and all(array._current()._version == version for array, version in self._seen)
             and all(array._gradient is slot for array, slot in zip(self._captured, self._slots, strict=True))
         )
 
     def shares(self, other: _Compiled) -> bool:
         """Whether ``other`` holds the same arrays, so that keeping this one too keeps no old weights alive."""
-        ours, theirs = ({*map(id, plan._captured)} for plan in (self, other))
-        return ours <= theirs and not self._reach.arrays
+        return self._held() <= other._held()
+
+    def _held(self) -> set[int]:
+        things = (thing for named in self._before.reach.named.values() for thing in named.values())
+        return {*map(id, self._before.values.values()), *(id(x) for x in things if isinstance(x, Stored))}
 
     def writes_overlap(self, arrays: Sequence[Any]) -> bool:
         """Whether it writes to an array that has another name too, or lies in another order. No trace knows that."""
@@ -73,7 +75,7 @@ class _Compiled:
 
         readers = Counter(map(root, (*arrays, *self._captured)))
         written = [arrays[x] if isinstance(x, int) else x for x in self._written]
-        plain = [x for x in (*arrays, *self._reach.arrays.values()) if isinstance(x, np.ndarray)]
+        plain = [x for x in (*arrays, *self._before.reach.arrays.values()) if isinstance(x, np.ndarray)]
         return any(
             not x.flags.c_contiguous or sum(np.may_share_memory(x, other) for other in plain) > 1
             if isinstance(x, np.ndarray)
@@ -134,34 +136,36 @@ def _may_vary(array: Stored) -> bool:
     return is_on_tape and array._meta.type.dtype.kind == "f"
 
 
-def _is_log(holder: Contents, reach: Reach) -> bool:
-    """Whether it is a list that the code only appends to. Like printing, that is done when it is traced."""
-    names = {name.lstrip(".") for name, things in reach.named.items() if id(holder.thing) in things}
-    codes = (code for function in reach.functions.values() for code in nested(function.__code__))
-    pairs = (pair for code in codes for pair in pairwise(instructions_of(code)))
-    uses = [then.argval for use, then in pairs if use.opname.startswith("LOAD") and str(use.argval) in names]
-    is_appended = type(holder.thing) is list and "" not in names and set(uses) == {"append"}
-    return is_appended and not holds_traced(holder.thing[len(holder.held) :])
+def _compile(
+    function: Callable[..., Any], treedef: TreeDef, arrays: Sequence[Any], shared: dict[int, bytes]
+) -> _Compiled | str:
+    """A plan for the call, or else what the function does that no plan can. Then all is left as it was.
 
-
-def _compile(function: Callable[..., Any], treedef: TreeDef, arrays: Sequence[Any]) -> _Compiled | str:
-    """A plan for the call, or else what the function does that no plan can. Then all is left as it was."""
+    ``shared`` has the copies of NumPy arrays that earlier plans are checked against.
+    """
     reach = reach_of(function, treedef)
     if reach.unknowable:
-        return f"uses {reach.unknowable}, whose state cannot be watched"
+        return f"uses {reach.unknowable[0]}, whose state cannot be watched"
+    before = Snapshot(reach, shared)
     try:
-        traced = TracedFunction.within(reach, function, treedef, list(map(like, arrays)))
+        traced = TracedFunction.within(before, function, treedef, list(map(like, arrays)))
     except BaseException:
-        reach.restore()
+        before.restore()
         raise
-    changes = list(reach.changes())
-    logs = {id(change.thing) for change in changes if isinstance(change, Contents) and _is_log(change, reach)}
-    if traced.rearranges or reach.has_drawn or len(logs) < len(changes):
-        reason = "draws from np.random" if reach.has_drawn else "assigns to variables or objects that outlive it"
-        reach.restore()
+    assigned = [contents for contents in before.contents if contents.is_assigned]
+    logs = [x for x in assigned if before.is_log(x) and not holds_traced(x.thing[len(x.held) :])]
+    reasons = {
+        "draws random numbers from NumPy or Python": before.has_drawn,
+        "assigns to something that outlives it": traced.rearranges or before.written or len(logs) < len(assigned),
+        "returns arrays in an object, not a tuple, list or dict": holds_traced(traced.treedef.filled(repeat(None))),
+    }
+    if reason := next(filter(reasons.get, reasons), ""):
+        before.restore()
         return reason
-    reach.holders = {key: holder for key, holder in reach.holders.items() if key[0] not in logs}
-    return _Compiled(traced, reach)
+    before.contents = [contents for contents in before.contents if contents not in logs]
+    shared.clear()
+    shared.update(before.values)
+    return _Compiled(traced, before)
 
 
 @dataclass
@@ -196,6 +200,7 @@ class Hybrid:
         update_wrapper(self, function, updated=())
         self._function = function
         self._compiled: RecentCache[_Versions] = RecentCache(32, _Versions.stretches)
+        self._shared: dict[int, bytes] = {}
         self._last: tuple[_Compiled | str, list[Any]] = "has not been called", []
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -215,7 +220,7 @@ class Hybrid:
         if mode.trace or mode.recordings or any(isinstance(item, Symbolic) for item in arrays):
             return self._function(*args, **kwargs)
         versions = self._compiled.get((treedef, mode.training, mode.taping, *map(like, arrays)), _Versions)
-        plan = versions.find(partial(_compile, self._function, treedef, arrays))
+        plan = versions.find(partial(_compile, self._function, treedef, arrays, self._shared))
         if isinstance(plan, _Compiled) and plan.writes_overlap(arrays):
             plan = "writes to an array that overlaps another"
         last = self._last = plan, list[Any]()

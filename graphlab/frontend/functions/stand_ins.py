@@ -18,7 +18,7 @@ from graphlab.frontend.arrays.base_array import is_handle
 from graphlab.frontend.base.devices import CPU
 from graphlab.frontend.base.mode import this_thread
 from graphlab.frontend.dispatch.operands import constant_term
-from graphlab.frontend.inspection.reach import Reach
+from graphlab.frontend.inspection.snapshot import Snapshot
 from graphlab.frontend.numpy.array import NumpyArray, from_plain
 from graphlab.frontend.numpy.protocols import gathered
 
@@ -102,18 +102,18 @@ class StandIns:
         self._made: dict[int, tuple[Any, Any]] = {}
 
     @contextmanager
-    def placed(self, reach: Reach) -> Iterator[None]:
+    def placed(self, before: Snapshot) -> Iterator[None]:
         try:
-            names = {key: name.lstrip(".") for name, things in reach.named.items() for key in things}
-            for holder in reach.holders.values():
-                stem = names.get(id(holder.thing), "")
-                given = {key: self.of(x, _label(stem, key)) for key, x in holder.held.items()}
-                if any(map(operator.is_not, given.values(), holder.held.values())):
-                    holder.write(given)
+            names = {key: name.lstrip(".") for name, things in before.reach.named.items() for key in things}
+            for contents in before.contents:
+                stem = names.get(id(contents.thing), "")
+                given = {key: self.of(x, _label(stem, key)) for key, x in contents.held.items()}
+                if any(map(operator.is_not, given.values(), contents.held.values())):
+                    contents.write(given)
             yield
         finally:
             placed = {id(stand_in) for thing, stand_in in self._made.values() if stand_in is not thing}
-            reach.put_back(lambda item: id(item) in placed)
+            before.put_back(lambda item: id(item) in placed)
 
     def of(self, thing: Any, name: str = "") -> Any:
         if id(thing) not in self._made:
@@ -124,6 +124,8 @@ class StandIns:
         if type(thing) is np.ndarray and thing.dtype.kind == "f" and thing.ndim:
             self.arrays.append(from_plain(thing, name))
             return self.arrays[-1]
+        if hasattr(type(thing), "cache_clear"):  # Its cache must not keep a traced value.
+            return thing.__wrapped__
         if type(thing) is partial:
             return partial(thing.func, *self.of(thing.args), **{k: self.of(x, k) for k, x in thing.keywords.items()})
         if type(thing) is tuple or (isinstance(thing, tuple) and hasattr(thing, "_make")):

@@ -22,6 +22,7 @@ from graphlab.frontend.dispatch.handles import PlainArrayError, Stored, TensorMe
 from graphlab.frontend.dispatch.operands import as_operand
 from graphlab.frontend.functions.stand_ins import StandIns
 from graphlab.frontend.inspection.reach import Reach
+from graphlab.frontend.inspection.snapshot import Snapshot
 from graphlab.frontend.numpy.array import NumpyArray
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
@@ -62,12 +63,13 @@ def argument_names(function: Callable[..., Any], treedef: TreeDef) -> list[str]:
 def reach_of(function: Callable[..., Any], treedef: TreeDef) -> Reach:
     """All that a call can reach, apart from the arrays among its arguments."""
     roots = [("", function), ("", treedef.filled(repeat(None)))]
-    return Reach(roots, package=getattr(function, "__module__", None) or "").with_contents()
+    return Reach(roots, package=getattr(function, "__module__", None) or "")
 
 
 def holds_traced(item: Any) -> bool:
     things = (thing for things in Reach([("", item)], ["__dict__"]).named.values() for thing in things.values())
-    return any(isinstance(thing, Stored) and thing._data is None for thing in things)
+    arrays = (thing for thing in things if isinstance(thing, Stored))
+    return any(x._data is None or (type(x) is NumpyArray and isinstance(x._maker, Trace)) for x in arrays)
 
 
 @dataclass(frozen=True)
@@ -90,32 +92,38 @@ class TracedFunction:
     @staticmethod
     def of(function: Callable[..., Any], treedef: TreeDef, likes: Sequence[Like]) -> TracedFunction:
         """Trace a call whose ``(args, kwargs)`` are arranged as ``treedef`` says. No variable keeps a traced value."""
-        reach = reach_of(function, treedef)
+        before = Snapshot(reach_of(function, treedef))
         try:
-            return TracedFunction.within(reach, function, treedef, likes)
+            return TracedFunction.within(before, function, treedef, likes)
         finally:
-            reach.put_back(holds_traced)
+            before.put_back(holds_traced)
 
     @staticmethod
-    def within(reach: Reach, function: Callable[..., Any], treedef: TreeDef, likes: Sequence[Like]) -> TracedFunction:
+    def within(
+        before: Snapshot, function: Callable[..., Any], treedef: TreeDef, likes: Sequence[Like]
+    ) -> TracedFunction:
         """If a traced value meets a plain array that cannot take it, start again with stand-ins for such arrays."""
         try:
-            return TracedFunction._of(function, treedef, likes, reach, None)
+            return TracedFunction._of(function, treedef, likes, before, None)
         except PlainArrayError as error:
             first = error
-        reach.restore()
+        before.restore()
         stand_ins = StandIns()
-        traced = TracedFunction._of(function, treedef, likes, reach, stand_ins)
+        traced = TracedFunction._of(function, treedef, likes, before, stand_ins)
         if any(array._version for array in stand_ins.arrays):  # The user's own array would not see that write.
             raise first
         return traced
 
     @staticmethod
     def _of(
-        function: Callable[..., Any], treedef: TreeDef, likes: Sequence[Like], reach: Reach, stand_ins: StandIns | None
+        function: Callable[..., Any],
+        treedef: TreeDef,
+        likes: Sequence[Like],
+        before: Snapshot,
+        stand_ins: StandIns | None,
     ) -> TracedFunction:
         trace = Trace()
-        with trace.running(), stand_ins.placed(reach) if stand_ins else nullcontext():
+        with trace.running(), stand_ins.placed(before) if stand_ins else nullcontext():
             names = argument_names(function, treedef)
             arguments = [trace.argument(*pair, name) for pair, name in zip(likes, names, strict=True)]
             args, kwargs = call = treedef.filled(arguments)

@@ -9,6 +9,7 @@ import ast
 import builtins
 import inspect
 import linecache
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -17,11 +18,17 @@ from functools import cached_property, partial
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from graphlab.frontend.base.sites import INSTALLED, LIBRARIES, Site
-from graphlab.frontend.inspection.expressions import DERIVED, HOLDER, UNKNOWN, Expression, either, name_of
+from graphlab.frontend.base.sites import INSTALLED, LIBRARIES, Site, operation_at
+from graphlab.frontend.inspection.expressions import DERIVED, HOLDER, UNKNOWN, Expression, either, made_of, name_of
 from graphlab.frontend.inspection.flow import Flow, Passing, block, flow_after, flow_through, listing, span
 from graphlab.frontend.inspection.reach import REFLECTIVE, Reach, nested
 
+_LOGGING = re.compile(
+    r"print|isinstance|type|float|int|round|str|repr|format|len"
+    r"|\.(add_(scalars?|histogram|text)|debug|error|format|info|set_(description|postfix)(_str)?|warning|write\w*)"
+)
+"""The functions of libraries that keep nothing of the value for the program to read, and do not fail on it."""
+_CHOOSING = ("max", "min", "next", "sorted", ".choice", ".get", ".pop")
 _MUTATORS = (".add", ".append", ".extend", ".insert", ".pop", ".send", ".setdefault", ".update")
 IN_LIBRARY = "a library's code"
 """Stands for the spans that are not read."""
@@ -41,6 +48,14 @@ def _in_whole_cell(frame: FrameType) -> Site:
         cell = compile("".join(linecache.getlines(file)), file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True)
         return next(((cell, x.offset) for x in listing(cell) if span((cell, x.offset)) == span(site)), site)
     return site
+
+
+def _bare(held: Expression) -> Expression:
+    """What can be said of it in another function."""
+    if held.depends and held.kind in ("tuple", "function"):
+        return made_of(held.kind, None, *map(_bare, held.parts))
+    kind = held.kind if held.kind in ("holder", "text", "value", "perhaps") else "unknown"
+    return Expression(kind, held.detail if kind == "holder" else None, depends=held.depends)
 
 
 class Fate:
@@ -115,16 +130,24 @@ class Fate:
             flow = flow_after(site, given or (UNKNOWN if number else None), self._stored, entered)
             self._take(flow, site[0], number)
             given, last = flow.returned, number
+            if given and site[0].co_flags & inspect.CO_GENERATOR and site[0].co_name[0] != "<":  # Who else resumes it?
+                self.is_lost |= not any(
+                    operation_at(x) == "FOR_ITER" for x in self._sites[self._sites.index(site) + 1 :][:1]
+                )
         names = {name.lstrip(".:^") for name in self._stored}
         for code in self._all_codes if names or self._parameters else ():
             mentioned = (*code.co_names, *code.co_varnames, *code.co_freevars, *(x.co_name for x in nested(code)))
             if code in self._parameters or not names.isdisjoint(mentioned):
                 flow = flow_through(code, self._parameters.get(code, {}), self._stored)
                 self._take(flow, code, None)
+                result = HOLDER if code.co_flags & inspect.CO_GENERATOR else flow.returned or UNKNOWN
                 for name in self._names_of(code) if flow.returned else ():
-                    self._keep(self._stored, name, DERIVED)
-        unseen = {"eval", "globals", *(REFLECTIVE if any(name[:1] == "." for name in self._stored) else ())}
-        self.is_lost |= bool(names) and not unseen.isdisjoint(self._reach.mentioned)
+                    self._keep(self._stored, name, made_of("function", None, result))
+        unseen = ["eval", "globals", "locals"] * bool(names)
+        if any(name[:1] == "." for name in self._stored):
+            unseen += [*REFLECTIVE, ".__dict__", ".asdict", ".attrgetter"]
+        for name in unseen:
+            self._keep(self._stored, name, DERIVED)
 
     def _names_of(self, code: CodeType) -> Iterator[str]:
         yield code.co_name
@@ -141,29 +164,32 @@ class Fate:
             self._store(homes, held)
         for call in flow.calls:
             self._pass(call)
-        if flow.choices:
-            self.is_lost |= any(hasattr(thing, "__array_function__") for thing in self._things(flow.choices))
+        self._choose(flow.choices)
+
+    def _choose(self, homes: Iterable[str]) -> None:
+        """Among arrays, which may be outputs without another operator being called."""
+        things = self._things(homes)
+        is_among = any(isinstance(thing, dict | list | tuple) for thing in things)
+        self.is_lost |= is_among and any(hasattr(thing, "_as_feed") for thing in things)
 
     def _keep(self, places: dict[str, Expression], name: str, held: Expression) -> None:
-        plain = Expression(
-            held.kind if held.kind in ("holder", "text", "value", "perhaps") else "unknown", depends=True
-        )
-        places[name] = either(plain, places.get(name, UNKNOWN))
+        places[name] = either(_bare(held), places.get(name, UNKNOWN))
 
     def _store(self, homes: frozenset[str], held: Expression) -> None:
         """Under these names and all others that the same objects have. After ``+=``, only those objects change."""
-        self.is_lost |= not homes
+        self.is_lost |= not homes or not homes.isdisjoint((".__dict__", "globals", "vars"))
         for home in homes:
             things = self._things([home.lstrip("+")]) if home[0] != "^" else []
             changed = {id(x) for x in things if not isinstance(x, type | ModuleType | FunctionType | CellType)}
             aliases = (name for name, others in self._reach.named.items() if not changed.isdisjoint(others))
             for name in (*aliases, *([] if home[0] == "+" else [home])) if things else [home] * (home[0] != "+"):
-                self._keep(self._stored, name, held)
+                is_nested = held.kind == "holder" and sum(isinstance(x, dict | list) for x in self._things([name])) > 1
+                self._keep(self._stored, name, held._replace(detail=None) if is_nested else held)
 
     def _pass(self, call: Passing) -> None:
         function, name = call.function, name_of(call.function)
         others = frozenset[str]().union(*(argument.homes for _, argument in call.arguments if not argument.depends))
-        if name in ("isinstance", "print", "type") or (name == ".operator" and not others):
+        if name == ".operator" and not others:
             return
         if codes := self._codes(function.homes):
             is_shifted = any(type(x) is partial for x in self._things(function.homes)) or ":self" in others
@@ -172,12 +198,18 @@ class Fate:
             owners = self._things(home for part in function.parts for home in part.homes)
             if name not in _MUTATORS or (owners and not any(isinstance(x, dict | list | set) for x in owners)):
                 return
+        if _LOGGING.fullmatch(name):
+            return
         if name != ".operator":
             self.operations.add(IN_LIBRARY)
-        for code in self._codes(others):  # A library may call back.
+        self.is_lost |= call.is_caught and name not in (".append", "max", "min")
+        if name in _CHOOSING:
+            self._choose(others.union(*(part.homes for part in function.parts)))
+        for code in self._codes(others) if call.is_given else ():  # A library may call back.
             self._enter(code, [(None, DERIVED)])
         is_known = name.startswith(".") or any(x[0] == "." or hasattr(builtins, x) for x in function.homes)
-        self.is_lost |= name == "setattr" or not (is_known or self._things(function.homes))
+        is_known = is_known or bool(self._things(function.homes)) or not call.is_given
+        self.is_lost |= "setattr" in function.homes or not is_known
         if call.is_statement or name in _MUTATORS:
             written = [argument.homes for key, argument in call.arguments if key in (0, "out") and not argument.depends]
             receivers = [part.homes for part in function.parts] if function.kind == "attribute" else [function.homes]

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import dis
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import repeat, zip_longest
 from types import CodeType
 from typing import Any, NamedTuple
 
 
 class Expression(NamedTuple):
     """Of those that depend on the value, a ``value`` is that unchanged, and a ``perhaps`` is it or something unrelated.
-    A ``holder`` is a container whose length does not depend on it, and a ``text`` a string that shows it."""
+    A ``holder`` is a container whose length does not depend on it, and whose ``detail`` may list the only keys that
+    do. A ``text`` is a string that shows it, and a ``function`` returns its one part."""
 
     kind: str
     detail: Any = None
@@ -40,20 +41,10 @@ _CONSUMING = ("DELETE_", "END_FOR", "JUMP", "POP_", "PRINT_EXPR", "RAISE", "RERA
 _COLLECTING = ("DICT_MERGE", "DICT_UPDATE", "LIST_APPEND", "LIST_EXTEND", "MAP_ADD", "SET_ADD", "SET_UPDATE")
 _PUSHING = ("FOR_ITER", "IMPORT_FROM", "LOAD_", "PUSH_EXC_INFO", "RETURN_GENERATOR")
 _FORMATTING = ("BUILD_STRING", "CONVERT_VALUE", "FORMAT_")
-_COMPUTING = (
-    *(
-        "BEFORE_WITH",
-        "BINARY_",
-        "BUILD_",
-        "CALL",
-        "CHECK_EXC_MATCH",
-        "COMPARE_OP",
-        "CONTAINS_OP",
-        "IMPORT_NAME",
-        "IS_OP",
-    ),
-    *("LIST_TO_TUPLE", "LOAD_ATTR", "LOAD_METHOD", "LOAD_SPECIAL", "LOAD_SUPER_ATTR", "MAKE_FUNCTION", "RETURN_CONST"),
-    *("SET_FUNCTION_ATTRIBUTE", "UNARY_", "UNPACK_", "WITH_EXCEPT_START", "YIELD_VALUE", *_FORMATTING),
+_COMPUTING = _FORMATTING + tuple(
+    """BEFORE_WITH BINARY_ BUILD_ CALL CHECK_EXC_MATCH COMPARE_OP CONTAINS_OP IMPORT_NAME IS_OP LIST_TO_TUPLE LOAD_ATTR
+    LOAD_METHOD LOAD_SPECIAL LOAD_SUPER_ATTR MAKE_FUNCTION RETURN_CONST SET_FUNCTION_ATTRIBUTE UNARY_ UNPACK_
+    WITH_EXCEPT_START YIELD_VALUE""".split()  # noqa: SIM905
 )
 _LISTING = (".items", ".values", "enumerate", "list", "reversed", "sorted", "zip")
 _BLIND = ("isinstance", "print", "type")
@@ -70,9 +61,26 @@ def made_of(kind: str, detail: Any, *parts: Expression) -> Expression:
 def either(one: Expression, other: Expression) -> Expression:
     if one == other:
         return one
+    sides, whole = [side for side in (one, other) if side.depends], made_of("unknown", None, one, other)
+    if {(side.kind, len(side.parts)) for side in sides} in [
+        {(x, len(sides[0].parts))} for x in ("tuple", "function") if sides
+    ]:
+        parts = map(either, sides[0].parts, sides[1].parts if sides[1:] else repeat(UNKNOWN))
+        return made_of(sides[0].kind, None, *parts)._replace(homes=whole.homes)
     kinds = {"perhaps" if side.kind == "value" else side.kind for side in (one, other) if side.depends}
     kind = kinds.pop() if kinds in ({"perhaps"}, {"holder"}, {"text"}) else "unknown"
-    return made_of("unknown", None, one, other)._replace(kind=kind)
+    keys: list[Any] = [side.detail for side in sides] if kind == "holder" else [None]
+    return whole._replace(kind=kind, detail=frozenset().union(*keys) if all(keys) else None)
+
+
+def holding(keys: Sequence[Expression], items: Sequence[Expression]) -> Expression:
+    """A dictionary with these entries."""
+    whole = made_of("unknown", None, *keys, *items)
+    if not whole.depends or any(key.depends for key in keys):
+        return whole
+    is_named = all(key.kind == "constant" and type(key.detail) is str for key in keys)
+    used = frozenset(key.detail for key, item in zip(keys, items, strict=True) if item.depends) if is_named else None
+    return whole._replace(kind="holder", detail=used)
 
 
 def name_of(function: Expression) -> str:
@@ -178,21 +186,31 @@ class Machine:
             found = UNKNOWN if is_type else made_of("attribute", argument, first)._replace(homes=frozenset())
             return [self._kept_in(found, f".{argument}"), NULL][:count]
         if name in ("CALL", "CALL_KW"):
-            return [_called(*(item for item in taken if item != NULL))]
+            function, *given = [item for item in taken if item != NULL] or [UNKNOWN]
+            if "getattr" in function.homes and given[1:] and given[1].kind == "constant":
+                return [self._kept_in(made_of("unknown", None, *given), f".{given[1].detail}")]
+            return [_called(function, *given)]
         if name.startswith(_FORMATTING) or (symbol == "%" and first.kind == "constant" and type(first.detail) is str):
             return [TEXT if whole.depends else UNKNOWN]
         if name == "UNPACK_SEQUENCE" and first.kind == "tuple" and len(first.parts) == count:
             return list(first.parts[::-1])
         if symbol == "[]" and first.kind == "tuple" and taken[1].kind == "constant" and taken[1].detail in (0, -1):
             return [(first.parts or (UNKNOWN,))[taken[1].detail]]
+        is_named = symbol == "[]" and first.kind == "holder" and first.detail and taken[1].kind == "constant"
+        if is_named and taken[1].detail not in first.detail:
+            return [UNKNOWN._replace(homes=first.homes)]
         if symbol or name in ("COMPARE_OP", "UNARY_NOT", "UNARY_NEGATIVE"):
             found = made_of("operator", symbol or argument or name, *taken)
             return [found if symbol == "[]" or "=" in instruction.argrepr else found._replace(homes=frozenset())]
         if name == "IS_OP" and not can_be_none(whole if taken[1].depends else first):
             return [UNKNOWN]
-        if name in ("BUILD_CONST_KEY_MAP", "BUILD_LIST") or (
-            name == "BUILD_MAP" and not any(x.depends for x in taken[::2])
-        ):
+        if "FUNCTION" in name and "CALL" not in name and [x.kind for x in taken if x.depends] == ["function"]:
+            return [item for item in taken if item.depends]
+        if name == "BUILD_MAP":
+            return [holding(taken[::2], taken[1::2])]
+        if name == "BUILD_CONST_KEY_MAP" and taken[-1].kind == "constant":
+            return [holding([Expression("constant", key) for key in taken[-1].detail], taken[:-1])]
+        if name == "BUILD_LIST":
             return [whole._replace(kind="holder") if whole.depends else whole]
         return [made_of("tuple" if name == "BUILD_TUPLE" else "unknown", None, *taken)] * count
 
@@ -202,12 +220,15 @@ def can_be_none(found: Expression) -> bool:
     return found.depends and (found.kind == "call" or found.detail == "[]")
 
 
-def _called(function: Expression = UNKNOWN, *arguments: Expression) -> Expression:
+def _called(function: Expression, *arguments: Expression) -> Expression:
     name, found = name_of(function), made_of("call", None, function, *arguments)
     kinds = {item.kind for item in (*function.parts, *arguments) if item.depends}
     if name in _BLIND or (name == "len" and kinds <= {*UNCHANGED, "holder", "tuple"}):
         return UNKNOWN
+    if function.kind == "function" and not any(item.depends for item in arguments):
+        return function.parts[0]._replace(homes=found.homes)
     if found.depends and name in ("format", "repr", "str", ".format"):
         return TEXT
     homes = frozenset() if name in (*READERS, "int") else found.homes.union(*(part.homes for part in function.parts))
+    homes -= {name} if name in (*_LISTING, ".get", ".setdefault") else set()
     return (HOLDER if name in _LISTING and kinds == {"holder"} else found)._replace(homes=homes)

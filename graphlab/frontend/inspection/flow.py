@@ -24,6 +24,7 @@ from graphlab.frontend.inspection.expressions import (
     Machine,
     can_be_none,
     either,
+    holding,
     made_of,
     name_of,
 )
@@ -41,6 +42,9 @@ class Passing(NamedTuple):
     function: Expression
     arguments: tuple[tuple[int | str | None, Expression], ...]
     is_statement: bool = False
+    is_given: bool = True
+    """Otherwise the function gets the value itself, from the array or from a callback."""
+    is_caught: bool = False
 
 
 @dataclass
@@ -126,8 +130,9 @@ def flow_after(site: Site, given: Expression | None, stored: Mapping[str, Expres
         given = given or VALUE
     elif not given and instructions[origin].opname.startswith("CALL"):
         given = made_of("call", None, function, VALUE) if len(arguments) == 1 else DERIVED
-        if instructions[origin + 1].opname == "POP_TOP":
-            flow.calls.add(Passing(function, ((None, DERIVED),), True))
+    if given is not UNKNOWN and instructions[origin].opname.startswith("CALL") and name_of(function) not in READERS:
+        others = tuple((None, item) for item in arguments if not item.depends)  # As with ``sort(key=...)``.
+        flow.calls.add(Passing(function, others, instructions[origin + 1].opname == "POP_TOP", is_given=False))
     machine.stack[-1:] = [given or DERIVED]
     return _spread(flow, machine, origin + 1, origin, entered)
 
@@ -165,10 +170,23 @@ def _spread(flow: Flow, machine: Machine, start: int, origin: int | None, entere
                         flow.assertions.add(instruction.offset)
                 jumped.step(instruction, jumps=True)
                 waiting.append((target, is_again, jumped))
-            _advance(flow, machine, index)
+            _advance(flow, machine, index, _is_caught(code, instruction.offset, inside))
             if instruction.opname.startswith(_ENDS):
                 break
     return flow
+
+
+def _is_caught(code: CodeType, offset: int, inside: set[int]) -> bool:
+    """Whether an ``except`` clause other than one for Ctrl-C lies around it, so that an error is a branch too."""
+    while (offset := _handlers(code).get(offset, -1)) in inside:
+        clause = listing(code)[(index := _index(code, offset)) : index + 9]
+        names = [instruction.opname for instruction in clause]
+        is_clause = names[:2] == ["PUSH_EXC_INFO", "POP_TOP"] or (
+            names[0] == "PUSH_EXC_INFO" and "CHECK_EXC_MATCH" in names
+        )
+        if is_clause and clause[1].argval != "KeyboardInterrupt":
+            return True
+    return False
 
 
 def _decides(jump: str, top: Expression) -> bool:
@@ -184,7 +202,7 @@ def _is_assertion(*following: dis.Instruction) -> bool:
     )
 
 
-def _advance(flow: Flow, machine: Machine, index: int) -> None:
+def _advance(flow: Flow, machine: Machine, index: int, is_caught: bool) -> None:
     """Take a step, and note what it does with the value."""
     code, instructions = machine.code, listing(machine.code)
     name, argument = instructions[index].opname, instructions[index].argval
@@ -195,27 +213,34 @@ def _advance(flow: Flow, machine: Machine, index: int) -> None:
         return
     flow.operations.add(span((code, instructions[index].offset)))
     flow.reads_shape |= argument in ("shape", "size") or any(name_of(item) == "len" for item in taken)
-    if name == "RETURN_VALUE" or (name == "YIELD_VALUE" and code.co_name == "<genexpr>"):
-        returned = _for_caller(taken[0]) if name == "RETURN_VALUE" else HOLDER
+    if name in ("RETURN_VALUE", "YIELD_VALUE"):
+        returned = _for_caller(taken[0]) if name == "RETURN_VALUE" else HOLDER if code.co_name[0] == "<" else DERIVED
         flow.returned = either(returned, flow.returned or returned)
         machine.stack[-1:] = [UNKNOWN]
     elif name in ("STORE_NAME", "STORE_GLOBAL", "STORE_DEREF"):
         flow.stores.add((frozenset([argument if machine.borrows(name, argument) else f"^{argument}"]), taken[0]))
     elif name == "STORE_ATTR":
         flow.stores.add((frozenset([f".{argument}"]), taken[0] if taken[0].depends else DERIVED))
+    elif name == "STORE_SUBSCR" and [item.kind for item in taken if item.depends] == ["holder"] and taken[1].depends:
+        pass  # Something else goes in beside the value.
     elif name in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR"):
         container, *keys = taken[name != "DELETE_SUBSCR" :]
-        flow.stores.add((container.homes, DERIVED if any(key.depends for key in keys) else HOLDER))
-    elif name == "YIELD_VALUE":
+        held = holding(keys[:1], [DERIVED]) if not any(key.depends for key in keys) else DERIVED
+        flow.stores.add((container.homes, held if container.kind != "operator" else held._replace(detail=None)))
+    elif name == "RAISE_VARARGS" and is_caught:
         flow.lose()
     elif name in ("CALL", "CALL_KW", "CALL_FUNCTION_EX"):
         function, *arguments = (item for item in taken if item != NULL)
         places = _keys(code, instructions[max(index - 2, 0) : index + 1], arguments)
         is_statement = instructions[index + 1].opname == "POP_TOP"
         if any(item.depends for item in arguments):
-            flow.calls.add(Passing(function, tuple(zip(places, arguments, strict=False)), is_statement))
+            flow.calls.add(
+                Passing(function, tuple(zip(places, arguments, strict=False)), is_statement, True, is_caught)
+            )
     elif name.startswith(("BINARY_", "COMPARE_OP", "CONTAINS_OP")):  # An operand's class may be the user's.
         flow.calls.add(Passing(Expression("attribute", "operator"), tuple((None, item) for item in taken)))
+        if is_caught and machine.stack[-1].detail in ("/", "//", "%", "**", "[]"):
+            flow.lose()
         if name == "BINARY_OP" and instructions[index].argrepr.endswith("=") and taken[1].depends:
             flow.stores.add((frozenset(f"+{home}" for home in taken[0].homes) | {"+"}, DERIVED))
         elif machine.stack[-1].detail == "[]" and not taken[0].depends:

@@ -1,33 +1,40 @@
-"""The one walk over the user's objects: all that some code can reach, under which names, and what it held then."""
+"""The one walk over the user's objects: all that some code can reach, and under which names."""
 
 from __future__ import annotations
 
 import dis
 import io
 import logging
-import operator
 import random
 import re
 import sys
+import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Set
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
+from itertools import pairwise
 from numbers import Number
 from pathlib import PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from graphlab.frontend.base.sites import INSTALLED, instructions_of
+from graphlab.frontend.inspection.contents import Contents
 
-REFLECTIVE = frozenset({"__dict__", "asdict", "attrgetter", "eval", "getattr", "setattr", "vars"})
-_VALUES = (str, bytes, Number, type(None), type(...), range, slice, Enum, PurePath, re.Pattern, np.generic, np.dtype)
-_INERT = (*_VALUES, np.finfo, np.iinfo, CodeType, logging.Logger, io.TextIOBase, MemberDescriptorType)
-_OUTSIDE = ("_io", "datetime", "io", "numpy.random", "os", "posix", "random", "secrets", "time", "uuid")
-_READING = {"RandomState", "default_rng", "fromfile", "genfromtxt", "load", "loadtxt"}
+REFLECTIVE = frozenset({"__dict__", "asdict", "attrgetter", "getattr", "setattr", "vars"})
+_VALUES = (str, bytes, Number, type(None), type(...), range, slice, Enum, re.Pattern, np.generic, np.dtype, CodeType)
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_INERT = (*_VALUES, *_LOCKS, np.finfo, np.iinfo, logging.Logger, MemberDescriptorType)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_OUTSIDE = tuple(f"{x}." for x in "_contextvars _io datetime io numpy.random os posix secrets time torch uuid".split())  # noqa: SIM905
+"""Packages whose results do not follow from their arguments."""
+_NUMPY_READERS = {"RandomState", "default_rng", "fromfile", "genfromtxt", "load", "loadtxt"}
+_FILE_READERS = {"exists", "open", "read", "read_bytes", "read_text", "readline", "readlines", *_NUMPY_READERS}
+_MAKING = ("__init__", "__new__", "__post_init__")
+_SHOWING = ("__del__", "__format__", "__repr__", "__str__")
 _PARTS = {
     MethodType: ("__self__", "__func__"),
     BuiltinFunctionType: ("__self__",),
@@ -37,26 +44,8 @@ _PARTS = {
     classmethod: ("__func__",),
 }
 _CONTAINERS = (tuple, frozenset, dict, list, set, deque)
-
-
-class Contents(NamedTuple):
-    """Variables, attributes or items: how to ``read`` and ``write`` them all, and what they ``held``."""
-
-    thing: Any
-    read: Callable[[], dict[Any, Any]]
-    write: Callable[[dict[Any, Any]], Any]
-    held: dict[Any, Any]
-
-    @property
-    def is_changed(self) -> bool:
-        now, held = self.read(), self.held
-        if all(map(operator.is_, now.values(), held.values())) and list(now) == list(held):
-            return False
-        return list(now) != list(held) or not all(map(_is_same, now.values(), held.values()))
-
-
-def _is_same(one: Any, other: Any) -> bool:
-    return one is other or (type(one) is type(other) and type(one) in (int, float, str) and str(one) == str(other))
+_DATA_SET, _SAMPLE = 10_000, 100
+"""A container with more objects than this is taken for a data set, and only its first few are followed."""
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -80,58 +69,39 @@ class Reach:
     def __init__(self, roots: Iterable[tuple[str, Any]], mentioned: Iterable[str] = (), package: str = "") -> None:
         """``package`` counts as the user's even if it is installed."""
         self.mentioned, self._package, roots, count = set(mentioned), package.partition(".")[0], list(roots), -1
+        self._assigned: set[str] = set()
         while count < len(self.mentioned):
             count, waiting = len(self.mentioned), deque(roots)
-            self.holders: dict[tuple[int, str], Contents] = {}
+            self.contents: dict[tuple[int, str], Contents] = {}
             self.named: defaultdict[str, dict[int, Any]] = defaultdict(dict)
             self.functions: dict[int, FunctionType] = {}
             self.arrays: dict[int, np.ndarray] = {}
-            self.unknowable = ""
-            """The name of something whose state cannot be watched, such as an iterator or the clock."""
-            self._rewinds: list[Callable[[], Any]] = []
+            self.generators: dict[int, Any] = {}
+            self.unknowable: list[str] = []
+            """The names of things whose state cannot be watched, such as iterators and the clock."""
             while waiting:
                 name, thing = waiting.popleft()
                 if not issubclass(type(thing), _INERT) and id(thing) not in self.named[name]:
                     self.named[name][id(thing)] = thing
                     waiting += self._parts(name, thing)
-        self._contents: list[tuple[np.ndarray, tuple[int, ...], bytes]] = []
-        self._drawn = np.random.get_state()
 
-    @property
-    def has_drawn(self) -> bool:
-        """Whether NumPy's global generator has been used since."""
-        return not all(map(np.array_equal, np.random.get_state(), self._drawn))
+    def is_used_only_for(self, thing: Any, attributes: Set[str]) -> bool:
+        """Whether the code takes one of these attributes wherever it reads a name that ``thing`` goes by."""
+        names = {name.lstrip(".:") for name, things in self.named.items() if id(thing) in things}
+        uses = set[str]().union(*(self._uses[name] for name in names))
+        return bool(uses) and uses <= attributes and "" not in names and self.mentioned.isdisjoint(REFLECTIVE)
 
-    def with_contents(self) -> Reach:
-        """Keep what the NumPy arrays hold too."""
-        self._contents = [(array, array.shape, array.tobytes()) for array in self.arrays.values()]
-        return self
+    @cached_property
+    def _uses(self) -> defaultdict[str, set[str]]:
+        uses = defaultdict(set)
+        for code in (code for function in self.functions.values() for code in nested(function.__code__)):
+            for use, then in pairwise(instructions_of(code)):
+                if use.opname.startswith("LOAD") and use.opname != "LOAD_CONST":
+                    uses[str(use.argval)].add(then.argval if then.opname in ("LOAD_ATTR", "LOAD_METHOD") else "")
+        return uses
 
-    def changes(self) -> Iterator[Any]:
-        """The holders and arrays that are no longer as they were."""
-        yield from (holder for holder in self.holders.values() if holder.is_changed)
-        yield from (array for array, shape, then in self._contents if array.shape != shape or array.tobytes() != then)
-
-    def restore(self) -> None:
-        for holder in filter(lambda holder: holder.is_changed, self.holders.values()):
-            holder.write(holder.held)
-        for array, shape, then in self._contents:
-            if array.shape == shape and array.tobytes() != then:
-                array[...] = np.frombuffer(then, array.dtype).reshape(shape)
-        np.random.set_state(self._drawn)
-        for rewind in self._rewinds:
-            rewind()
-
-    def put_back(self, is_unwanted: Callable[[Any], bool]) -> None:
-        """Restore only the places that hold something unwanted now."""
-        for holder in self.holders.values():
-            now = holder.read()
-            lost = {key: old for key, old in holder.held.items() if now.get(key, old) is not old}
-            if lost := {key: old for key, old in lost.items() if is_unwanted(now[key])}:
-                holder.write(now | lost)
-
-    def is_users(self, thing: Any) -> bool:
-        name = _package(thing)
+    def _is_users(self, thing: Any) -> bool:
+        name = str(thing.__globals__.get("__name__")) if type(thing) is FunctionType else _package(thing)
         if name.partition(".")[0] == self._package not in ("", "graphlab", "numpy", "scipy", *sys.stdlib_module_names):
             return True
         if name == "builtins" and isinstance(thing, type):  # So is a class that ``exec`` made.
@@ -143,118 +113,93 @@ class Reach:
 
     def _parts(self, name: str, thing: Any) -> Iterator[tuple[str, Any]]:
         kind = type(thing)
-        is_code = issubclass(kind, type | ModuleType | FunctionType | BuiltinFunctionType)
+        is_code = issubclass(kind, type | ModuleType) or "function" in kind.__name__
         package = _package(thing if is_code else kind)
-        if f"{package}.".startswith(tuple(f"{outside}." for outside in _OUTSIDE)) or hasattr(kind, "__next__"):
-            self._note_unknowable(name, thing)
+        if thing is random or (issubclass(kind, _GENERATORS) and kind is not random.SystemRandom):
+            self.generators[id(thing)] = thing
+        elif self._is_unknowable(thing, package):
+            self.unknowable.append(name.lstrip(".:") or kind.__name__)
         elif kind in _PARTS:
             yield from ((name, getattr(thing, part)) for part in _PARTS[kind])
-        elif issubclass(kind, np.ndarray) and kind is not np.memmap and not thing.dtype.hasobject:
+        elif issubclass(kind, np.ndarray):
             self.arrays[id(thing)] = thing
-        elif package.startswith("graphlab.") or kind is np.ufunc or (is_code and not self.is_users(thing)):
-            yield name, getattr(thing, "__dict__", {}).get("__wrapped__")
-            if thing is np and not self.mentioned.isdisjoint(_READING):
-                self._note_unknowable(f"np.{min(self.mentioned & _READING)}", None)
+        elif package.startswith("graphlab.") or kind is np.ufunc or (is_code and not self._is_users(thing)):
+            yield from ((name, getattr(thing, "__dict__", {}).get(part)) for part in ("__wrapped__", "registry"))
         elif kind is FunctionType:
             yield from self._function(name, thing)
-        elif hasattr(kind, "__array__") and not self.is_users(kind):
-            self._note_unknowable(name, thing)
-        else:
+        elif not issubclass(kind, PurePath | io.TextIOBase):
             yield from self._items(name, thing)
-            yield from self._attributes(name, thing, is_code or self.is_users(kind))
+            yield from self._attributes(name, thing, is_code or self._is_users(kind))
 
-    def _note_unknowable(self, name: str, thing: Any) -> None:
-        self.unknowable = self.unknowable or name.lstrip(".") or type(thing).__name__
-        if isinstance(thing, np.random.Generator):
-            self._rewinds.append(partial(setattr, thing.bit_generator, "state", thing.bit_generator.state))
-        elif isinstance(thing, np.random.RandomState):
-            self._rewinds.append(partial(thing.set_state, thing.get_state()))
-        elif thing is random or type(thing) is random.Random:
-            self._rewinds.append(partial(thing.setstate, thing.getstate()))
+    def _is_unknowable(self, thing: Any, package: str) -> bool:
+        kind = type(thing)
+        if issubclass(kind, PurePath | io.TextIOBase):
+            is_input = issubclass(kind, io.TextIOBase) and not thing.closed and not thing.writable()
+            return is_input or not self.mentioned.isdisjoint(_FILE_READERS)
+        if thing is np or (kind is FunctionType and package.startswith("numpy")):
+            return not _NUMPY_READERS.isdisjoint(self.mentioned if thing is np else [thing.__name__])
+        if issubclass(kind, np.ndarray):
+            return bool(thing.dtype.hasobject or (kind is np.memmap and thing.flags.writeable))
+        is_foreign = hasattr(kind, "__array__") and not (package.startswith("graphlab.") or self._is_users(kind))
+        return (
+            is_foreign or f"{package}.".startswith(_OUTSIDE) or hasattr(kind, "__next__") or kind is random.SystemRandom
+        )
 
-    def _hold(self, thing: Any, role: str, read: Callable[[], Any], write: Callable[[Any], Any]) -> Any:
-        return self.holders.setdefault((id(thing), role), Contents(thing, read, write, read())).held.items()
-
-    def _hold_named(self, thing: Any, role: str, read: Callable[[], Any], put: Any, drop: Any) -> Any:
-        def write(wanted: dict[str, Any]) -> None:
-            now = read()
-            for name in now.keys() - wanted.keys():
-                drop(name)
-            for name, item in wanted.items():
-                if name not in now or now[name] is not item:
-                    put(name, item)
-
-        return self._hold(thing, role, read, write)
+    def _hold(self, role: str, contents: Contents, is_users: bool = False) -> list[tuple[Any, Any]]:
+        contents.assigned = self._assigned if is_users and "setattr" not in self.mentioned else None
+        return list(self.contents.setdefault((id(contents.thing), role), contents).held.items())
 
     def _function(self, name: str, function: FunctionType) -> Iterator[tuple[str, Any]]:
         self.functions[id(function)] = function
         space, codes = function.__globals__, list(nested(function.__code__))
-        instructions = [item for code in codes for item in instructions_of(code)]
-        passed_over = (
-            "STORE_ATTR" if codes[0].co_name == "__init__" else ""
-        )  # It sets every attribute, of a new object.
-        self.mentioned.update(x.argval for x in instructions if x.opcode in dis.hasname and x.opname != passed_over)
-        names = {x.argval for x in instructions if x.opname.endswith(("_GLOBAL", "D_NAME", "T_NAME"))}
-        names |= {key for key in space if key[0] != "_"} if names & {"eval", "exec", "globals"} else set()
-        yield from self._hold_named(function, "globals", partial(_among, space, names), space.__setitem__, space.pop)
+        named = [x for code in codes for x in instructions_of(code) if x.opcode in dis.hasname]
+        texts = (item for code in codes for item in code.co_consts if type(item) is str and item.isidentifier())
+        self.mentioned.update(texts, (x.argval for x in named))
+        self._assigned.update(x.argval for x in named if x.opname.startswith(("STORE", "DELETE")))
+        names = {x.argval for x in named if x.opname.endswith(("_GLOBAL", "D_NAME", "T_NAME"))}
+        is_seen = names.isdisjoint({"eval", "exec", "globals"})
+        names |= set() if is_seen else {key for key in space if key[0] != "_"}
+        yield from self._hold("globals", Contents.of_names(function, space, names), is_seen)
         yield from ((key, sys.modules[key]) for key in names - space.keys() if key in sys.modules)  # Imported inside.
         yield from ((key, open) for key in names - space.keys() if key in ("input", "open"))
         for key, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             self.named[key][id(cell)] = cell
-            yield from ((key, item) for _, item in self._members(cell, ["cell_contents"]))
-        self._members(function, ["__code__", "__defaults__"])
+            yield from ((key, item) for _, item in self._hold("slots", Contents.of_slots(cell, ["cell_contents"])))
+        self._hold("slots", Contents.of_slots(function, ["__code__", "__defaults__"]))
         parameters = [f":{key}" for key in codes[0].co_varnames[: codes[0].co_argcount]]
         yield from zip(parameters[::-1], (function.__defaults__ or ())[::-1], strict=False)
         yield from ((f":{key}", function.__kwdefaults__) for key in function.__kwdefaults__ or ())
         yield from self._attributes(name, function, True)
 
-    def _members(self, thing: Any, names: list[str]) -> Any:
-        def read() -> dict[str, Any]:
-            found = {}
-            for name in names:
-                with suppress(AttributeError, ValueError):  # The slot or the cell is empty.
-                    found[name] = object.__getattribute__(thing, name)
-            return found
-
-        access = partial(object.__setattr__, thing), partial(object.__delattr__, thing)
-        return self._hold_named(thing, "members", read, *access)
-
     def _items(self, name: str, thing: Any) -> Iterable[tuple[str, Any]]:
-        if isinstance(thing, tuple | frozenset):
-            return ((name, item) for item in thing)
-        if not isinstance(thing, dict | list | set | deque):
+        if not isinstance(thing, _CONTAINERS):
             return ()
-
-        def write(wanted: dict[Any, Any]) -> None:
-            thing.clear()
-            if isinstance(thing, dict):
-                for key, item in wanted.items():
-                    thing[key] = item
-            else:
-                (thing.update if isinstance(thing, set) else thing.extend)(wanted.values())
-
-        held = self._hold(thing, "items", lambda: dict(thing if isinstance(thing, dict) else enumerate(thing)), write)
-        return ((name, item) for _, item in held)
+        items = [*thing, *thing.values()] if isinstance(thing, dict) else list(thing)
+        kinds = {kind for kind in set(map(type, items)) if not issubclass(kind, _INERT)}
+        if len(thing) > _DATA_SET and kinds:
+            self.unknowable.append(name.lstrip(".:"))
+            items = [*items[:_SAMPLE], *items[-_SAMPLE:]]
+        elif not isinstance(thing, tuple | frozenset):
+            self._hold("items", Contents.of_items(thing))
+        return [(name, item) for item in items if type(item) in kinds] if kinds else ()
 
     def _attributes(self, name: str, thing: Any, is_users: bool) -> Iterator[tuple[str, Any]]:
         """A library's code is not read, so all the attributes of its objects count."""
         kind, is_class, found = type(thing), isinstance(thing, type), []
+        is_whole = not is_users or not self.mentioned.isdisjoint(REFLECTIVE)
         members = (key for base in kind.__mro__ for key, x in vars(base).items() if type(x) is MemberDescriptorType)
         if slots := [key for key in members if key[:2] != "__"]:
-            found += self._members(thing, slots)
+            found += self._hold("slots", Contents.of_slots(thing, slots), not is_whole)
         if hasattr(thing, "__dict__"):
-            space, is_whole = vars(thing), not is_users or not self.mentioned.isdisjoint(REFLECTIVE)
-            names = self.mentioned.union(
-                key for key in space if (callable(space[key]) if key[:2] == "__" else is_whole)
+            space, unused = (
+                vars(thing),
+                (*_SHOWING, *(() if is_class and thing.__name__ in self.mentioned else _MAKING)),
             )
-            access: Any = partial(setattr, thing), partial(delattr, thing)
-            access = (space.__setitem__, space.pop) if type(space) is dict else access
-            found += self._hold_named(thing, "attributes", partial(_among, space, names - {"__dict__"}), *access)
+            special = (key for key in space if key[:2] == "__" and key not in unused and callable(space[key]))
+            rest = (key for key in space if key[:2] != "__" and is_whole)
+            names = self.mentioned.union(special, rest, ["__call__"]) - {"__dict__"}
+            found += self._hold("attributes", Contents.of_names(thing, space, names), not is_whole)
         elif not (slots or isinstance(thing, _CONTAINERS) or kind is object or hasattr(kind, "__get__")):
-            self._note_unknowable(name, thing)
+            self.unknowable.append(name.lstrip(".:") or kind.__name__)
         yield from ((name if key[:2] == "__" else f".{key}", item) for key, item in found)
         yield from ((name, base) for base in (thing.__bases__ if is_class else (kind,)))
-
-
-def _among(space: Mapping[str, Any], names: Set[str]) -> dict[str, Any]:
-    return {name: space[name] for name in sorted(space.keys() & names)}

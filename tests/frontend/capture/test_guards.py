@@ -148,7 +148,7 @@ def test_a_last_result_that_is_only_checked_is_still_the_output():
 
 
 DEFINITIONS = """
-import functools, heapq, logging, types
+import functools, heapq, logging, tqdm, types
 state, table, seen = {}, {}, []
 class Meter:
     def __init__(self): self.values, self.verbose = [], True
@@ -210,6 +210,13 @@ READINGS = ["float(x.max())", "x.max().asscalar()", "int(x.max())", "x.asnumpy()
         "if {3: 'three'}.get(V) is None: x = -x",
         "for _ in np.arange(V): x = x * 2",
         "x = x * len(np.arange(V))",
+        "order = [0, 1]\norder.sort(key=lambda i: abs(i + 2 - V))\nx = x + order[0]",
+        "x = {2: x, 3: -x}.get(V) * 1",
+        "state['lr'] = {'now': 1}\ninner = state['lr']\ninner['now'] = V\nx = x * state['lr']['now']",
+        "box.__dict__.update(top=V)\nx = x / box.top",
+        "try: math.log(2.5 - V)\nexcept Exception: x = -x",
+        "try: 1 / int(V - 3)\nexcept Exception: x = -x",
+        "try: raise KeyError(V)\nexcept KeyError as error: x = x * error.args[0]",
     ],
 )
 def test_a_number_that_comes_back_by_any_way_is_guarded(source, reading, style):
@@ -224,6 +231,8 @@ def test_a_number_that_comes_back_by_any_way_is_guarded(source, reading, style):
         "x = x / len(x[x > 1])",
         "x = x / (x[x > 1] * 2).shape[0]",
         "for element in x[x > 1]: x = x + 1",
+        "both = [x[0] * 1, x[1] * 1]\nx = max(both, key=float)",
+        "both = [x[0] * 1, x[1] * 1]\nx = both.pop(int(x.argmax()))",
     ],
 )
 def test_what_else_depends_on_values_is_guarded(source, style):
@@ -241,6 +250,15 @@ def test_what_else_depends_on_values_is_guarded(source, style):
         "table.setdefault('loss', []).append(V)",
         "history.append({'step': step, 'loss': V})",
         "box.loss = V",
+        "box.loss = V; print(vars(box)); x = getattr(nd, 'negative')(x)",
+        "history.append(V); box.eval = print; box.eval()",
+        "table['rate'] = 2; table['loss'] = V; x = x * table['rate']",
+        "for key, item in {'loss': V}.items(): table.setdefault(key, []).append(item)",
+        "def fit(x):\n    losses = []\n    losses.append(V)\n    return x * 2, losses\nx, losses = fit(x)",
+        "def fit(x): return {'x': x * 2, 'loss': V}\nx = fit(x)['x']",
+        "def losses(): yield V\nfor item in losses(): print(item)",
+        "for i in (bar := tqdm.tqdm(range(2), disable=True)): bar.set_postfix(loss=V); x = x + i",
+        "try: print(V); history.append(V)\nexcept KeyboardInterrupt: x = -x",
         "logging.getLogger('training').info('loss %f', V)",
         "history.append(V)\nif len(history) > 1: print([round(item, 2) for item in history], np.mean(history[-2:]))",
         "print(len(gl.asarray(x)[gl.asarray(x) > 0]), V)",

@@ -1,7 +1,10 @@
 """A hybridized function gives what the plain one gives, whatever changes around it and whatever it changes."""
 
 import dataclasses
+import functools
 import os
+import random
+import threading
 import time
 import types
 
@@ -59,6 +62,7 @@ def assert_same_calls(plain, fast):
         ("net(x)", "Base.shift = nd.ones(2)"),
         ("net(x)", "net.shift = nd.ones(2)"),
         ("net(x)", "Base.shifted = lambda self, x: -x"),
+        ("x * (2 if hasattr(net, 'doubles') else 1)", "net.doubles = True"),
         ("x * helpers.w", "helpers.w = helpers.w * 2"),
         ("x * getattr(net, 'un' + 'read'.lower())", "net.unread = 4"),
         ("x * sum(table['scales'])", "table['scales'].append(4)"),
@@ -136,6 +140,8 @@ def test_what_it_does_not_read_and_flags_it_has_seen_cause_no_new_trace():
         lambda: np.random.default_rng().uniform(),
         lambda generator=np.random.default_rng(0): generator.uniform(),  # noqa: B008
         lambda numbers=iter(range(9)): next(numbers),  # noqa: B008
+        lambda make=np.random.default_rng: make().uniform(),
+        lambda: random.random(),
         lambda: time.perf_counter_ns() % 2**50,
     ],
 )
@@ -186,3 +192,64 @@ def test_a_trace_leaves_no_traced_value_in_place_of_a_weight():
 
     gl.trace(step, nd.ones(2))
     assert model.state is before
+
+
+def test_a_file_is_read_again(tmp_path):
+    scale = gl.hybridize(lambda x, path=tmp_path / "scale": x * int(path.read_text()))
+    for factor in (2, 3):
+        (tmp_path / "scale").write_text(str(factor))
+        assert scale(np.ones(1)) == factor
+
+
+def test_how_a_model_was_made_and_an_idle_generator_do_not_stop_it_compiling():
+    class Model:
+        def __init__(self):
+            self.generator, self.training = np.random.default_rng(0), False
+            self.w = self.generator.normal(size=2)
+
+        def __call__(self, x):
+            return x * self.w * (self.generator.uniform() if self.training else 1)
+
+    fast = gl.hybridize(model := Model())
+    np.testing.assert_allclose(fast(np.ones(2)), model.w)
+    assert fast.graph.inputs == ["x"]
+    model.training = True
+    assert len({fast(np.ones(2))[0] for _ in range(3)}) == 3
+
+
+def test_arrays_that_are_returned_in_an_object_have_their_values():
+    assert gl.hybridize(lambda x: types.SimpleNamespace(y=x * 2))(nd.ones(1)).y.tolist() == [2]
+
+
+def test_a_trace_leaves_the_users_caches_usable():
+    table, masks, keys = np.eye(3), {}, []
+    ones = functools.lru_cache(lambda n: np.tril(np.ones((n, n))))
+
+    def model(ids):
+        keys.append(table[ids])
+        return masks.setdefault(len(ids), np.triu(np.ones((2, 2)))) @ ones(2) @ keys[-1]
+
+    expected = gl.run(gl.trace(model, np.arange(2)))[0]
+    assert not keys
+    np.testing.assert_array_equal(model(np.arange(2)), expected, strict=True)
+
+
+def test_another_threads_change_during_a_trace_is_kept():
+    settings = types.new_class("Settings", exec_body=lambda body: body.update(__module__=__name__))()
+    settings.scale, (traced, changed) = 1, (locks := [threading.Lock(), threading.Lock()])
+
+    def change():
+        with traced:
+            settings.scale = 2
+        changed.release()
+
+    def scale(x):
+        if traced.locked():
+            traced.release()
+            changed.acquire()
+        return x * settings.scale
+
+    for lock in locks:
+        lock.acquire()
+    threading.Thread(target=change).start()
+    assert (gl.hybridize(scale)(np.ones(1)), settings.scale) == (2, 2)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.special
 
 import graphlab as gl
 from graphlab.dialects.numpy.ufuncs import RULES
@@ -163,3 +164,9 @@ def test_a_write_is_refused_where_numpy_may_have_copied():
 
     with pytest.raises(gl.GraphlabError, match=r"(?s)view or a copy.*test_numpy\.py"):
         gl.trace(f, np.ones((2, 3)))
+
+
+@pytest.mark.parametrize(("name", "x"), [("erfc", 9.0), ("ndtr", -20.0), ("ndtri", 1e-30)])
+def test_the_normal_distribution_keeps_its_tail(name, x):
+    function = getattr(scipy.special, name)
+    assert float(function(gl.asarray(x))) == pytest.approx(function(x), rel=1e-12, abs=0)

@@ -43,6 +43,17 @@ def _erf(x: Tensor) -> Tensor:
     return core.clip(total * x * core.exp(-square) * (2 / math.sqrt(math.pi)), low=-1.0, high=1.0)
 
 
+def _erfc(x: Tensor) -> Tensor:
+    """Beyond 2, where ``1 - erf`` would lose its digits, by a continued fraction."""
+    wide = x.astype(np.float64)
+    fraction = far = core.maximum(wide, 2)
+    for step in range(60, 0, -1):
+        fraction = far + step / 2 / fraction
+    return core.where(wide > 2, core.exp(-far * far) / fraction / math.sqrt(math.pi), 1 - core.erf(wide)).astype(
+        x.dtype
+    )
+
+
 def _arctan2(y: Tensor, x: Tensor) -> Tensor:
     angle = core.arctan(core.where(y.equal(0), 0, y / x))
     return core.where(x < 0, core.where(y < 0, angle - math.pi, angle + math.pi), angle)
@@ -171,6 +182,7 @@ EXPANSIONS: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {
     "arccos": lambda x: 2 * core.arctan(core.sqrt((1 - x) / (1 + x))),
     "arctan2": _arctan2,
     "erf": _erf,
+    "erfc": _erfc,
     "remainder": _remainder,
     "floor_divide": lambda a, b: core.rint((a - a % b) / b),
     "left_shift": lambda a, b: a * 2**b,

@@ -16,7 +16,7 @@ from graphlab.dialects.mxnet.registry import SAME_TYPES, MxnetOperator, Settings
 from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, Source
 from graphlab.formats.onnx.writer.numpy import sliced
 from graphlab.formats.onnx.writer.sizes import is_fixed
-from graphlab.formats.onnx.writer.structured import window_settings, write_pool
+from graphlab.formats.onnx.writer.structured import reduced, window_settings, write_pool
 from graphlab.ir.node import Node
 from graphlab.ops.windows import Window
 
@@ -109,7 +109,7 @@ def _dot(emit: Emitter, a: Settings, left: Emitted, right: Emitted) -> str | Non
 def _reduce(op: str, emit: Emitter, a: Settings, x: Emitted) -> str | None:
     if x.shapes or x.kind != "f" or (a.exclude and a.axis):
         return None
-    return at_least_vector(emit, emit(op, x, axes=a.axis or None, keepdims=int(a.keepdims)))
+    return at_least_vector(emit, reduced(emit, op, x, "f", axes=a.axis or None, keepdims=int(a.keepdims)))
 
 
 def _split(emit: Emitter, a: Settings, x: Emitted) -> list[str]:

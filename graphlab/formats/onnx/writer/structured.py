@@ -96,12 +96,23 @@ def _widened(call: ProbedNode, x: Emitted, write: Callable[[Source, Any], str]) 
     return call.emit.cast(write(call.emit.cast(x, np.int64), np.int64), call.result.dtype)
 
 
+def reduced(emit: Emitter, op: str, x: Source, kind: str, **settings: Any) -> str:
+    """Engines pass over a NaN when they look for the largest or the smallest element, and NumPy does not."""
+    result = emit(op, x, **settings)
+    if kind != "f" or op[-3:] not in ("Max", "Min"):
+        return result
+    nans = emit.cast(emit("Not", emit("Equal", x, x)), np.float32)
+    axes = settings if "axes" in settings else {"axes": [settings["axis"]]}
+    instead = emit("ArgMax", nans, **settings) if op.startswith("Arg") else emit("ReduceSum", x, **settings)
+    return emit("Where", emit.cast(emit("ReduceMax", nans, **axes), bool), instead, result)
+
+
 def _reduce(op: str, call: ProbedNode, x: Emitted) -> str:
-    return _widened(call, x, lambda y, _: call.emit(op, y, axes=call["axes"]))
+    return _widened(call, x, lambda y, _: reduced(call.emit, op, y, x.kind, axes=call["axes"]))
 
 
 def _position(op: str, call: ProbedNode, x: Emitted) -> str:
-    return _widened(call, x, lambda y, _: call.emit(op, y, axis=call["axis"]))
+    return _widened(call, x, lambda y, _: reduced(call.emit, op, y, x.kind, axis=call["axis"]))
 
 
 def _argsort(call: ProbedNode, x: Emitted) -> str:
