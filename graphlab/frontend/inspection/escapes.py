@@ -18,7 +18,7 @@ from functools import cached_property, partial
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from graphlab.frontend.base.sites import INSTALLED, LIBRARIES, Site, operation_at
+from graphlab.frontend.base.sites import INSTALLED, LIBRARIES, Site
 from graphlab.frontend.inspection.expressions import DERIVED, HOLDER, UNKNOWN, Expression, either, made_of, name_of
 from graphlab.frontend.inspection.flow import Flow, Passing, block, flow_after, flow_through, listing, span
 from graphlab.frontend.inspection.reach import REFLECTIVE, Reach, nested
@@ -131,9 +131,7 @@ class Fate:
             self._take(flow, site[0], number)
             given, last = flow.returned, number
             if given and site[0].co_flags & inspect.CO_GENERATOR and site[0].co_name[0] != "<":  # Who else resumes it?
-                self.is_lost |= not any(
-                    operation_at(x) == "FOR_ITER" for x in self._sites[self._sites.index(site) + 1 :][:1]
-                )
+                self.is_lost |= not any("FOR_ITER" in span(x) for x in self._sites[self._sites.index(site) + 1 :][:1])
         names = {name.lstrip(".:^") for name in self._stored}
         for code in self._all_codes if names or self._parameters else ():
             mentioned = (*code.co_names, *code.co_varnames, *code.co_freevars, *(x.co_name for x in nested(code)))

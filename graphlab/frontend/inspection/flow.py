@@ -79,7 +79,7 @@ def _index(code: CodeType, offset: int) -> int:
     return index
 
 
-def span(site: Site) -> Hashable:
+def span(site: Site) -> tuple[Hashable, ...]:
     """What identifies an instruction, however much of its file was compiled with it."""
     instruction = listing(site[0])[_index(*site)]
     return site[0].co_filename, instruction.opname, instruction.positions
