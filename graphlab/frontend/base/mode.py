@@ -56,6 +56,9 @@ def changed(**changes: Any) -> Iterator[None]:
         for name, setting in changes.items():
             setattr(mode, name, setting)
         yield
+    except GeneratorExit:  # An interrupt at the block's edge skipped its exit, and the mode may have moved on since.
+        before = {name: old for name, old in before.items() if getattr(mode, name) is changes[name] is not None}
+        raise
     finally:
         for name, setting in before.items():
             setattr(mode, name, setting)

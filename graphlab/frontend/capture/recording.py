@@ -129,7 +129,7 @@ class Recording(CallLog, Displayable):
             return []
         kept = (call for call in calls if call not in self.optional and call.operator is not GUARD)
         sites = {(id(call.site[0]), call.site[1]): call.site for call in kept if isinstance(call.site, tuple)}
-        spans = set(map(span, sites.values()))
+        spans = set[Hashable](map(span, sites.values()))
         if any(code.co_filename.startswith(INSTALLED) for code, _ in sites.values()):
             spans.add(IN_LIBRARY)
         return [call for call in calls if not spans.isdisjoint(self.frozen.get(call, ()))]

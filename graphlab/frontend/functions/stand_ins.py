@@ -7,8 +7,7 @@ given stand-ins for their arrays and for ``np``, and get their own back afterwar
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -101,19 +100,17 @@ class StandIns:
         self.arrays: list[NumpyArray] = []
         self._made: dict[int, tuple[Any, Any]] = {}
 
-    @contextmanager
-    def placed(self, before: Snapshot) -> Iterator[None]:
-        try:
-            names = {key: name.lstrip(".") for name, things in before.reach.named.items() for key in things}
-            for contents in before.contents:
-                stem = names.get(id(contents.thing), "")
-                given = {key: self.of(x, _label(stem, key)) for key, x in contents.held.items()}
-                if any(map(operator.is_not, given.values(), contents.held.values())):
-                    contents.write(given)
-            yield
-        finally:
-            placed = {id(stand_in) for thing, stand_in in self._made.values() if stand_in is not thing}
-            before.put_back(lambda item: id(item) in placed)
+    def place(self, before: Snapshot) -> None:
+        names = {key: name.lstrip(".") for name, things in before.reach.named.items() for key in things}
+        for contents in before.contents:
+            stem = names.get(id(contents.thing), "")
+            given = {key: self.of(x, _label(stem, key)) for key, x in contents.held.items()}
+            if any(map(operator.is_not, given.values(), contents.held.values())):
+                contents.write(given)
+
+    def remove(self, before: Snapshot) -> None:
+        placed = {id(stand_in) for thing, stand_in in self._made.values() if stand_in is not thing}
+        before.put_back(lambda item: id(item) in placed)
 
     def of(self, thing: Any, name: str = "") -> Any:
         if id(thing) not in self._made:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 from graphlab.frontend.base.assembly import Assembly, name_leaves
 from graphlab.frontend.base.calls import Term
 from graphlab.frontend.base.devices import CPU, current_context
+from graphlab.frontend.base.mode import this_thread
 from graphlab.frontend.base.structure import structure_key
 from graphlab.frontend.base.trees import TreeDef, flatten
 from graphlab.frontend.capture.tracer import TRACED_STREAM, Trace
@@ -103,13 +103,20 @@ class TracedFunction:
         before: Snapshot, function: Callable[..., Any], treedef: TreeDef, likes: Sequence[Like]
     ) -> TracedFunction:
         """If a traced value meets a plain array that cannot take it, start again with stand-ins for such arrays."""
+        mode, stand_ins = this_thread.mode, StandIns()
+        outer = mode.trace
         try:
-            return TracedFunction._of(function, treedef, likes, before, None)
-        except PlainArrayError as error:
-            first = error
-        before.restore()
-        stand_ins = StandIns()
-        traced = TracedFunction._of(function, treedef, likes, before, stand_ins)
+            try:
+                return TracedFunction._of(function, treedef, likes, before, None)
+            except PlainArrayError as error:
+                first = error
+            before.restore()
+            traced = TracedFunction._of(function, treedef, likes, before, stand_ins)
+            stand_ins.remove(before)
+        except BaseException:  # Ctrl-C may have cut short the removal, or the exit of a ``with`` block.
+            mode.trace = outer
+            stand_ins.remove(before)
+            raise
         if any(array._version for array in stand_ins.arrays):  # The user's own array would not see that write.
             raise first
         return traced
@@ -123,7 +130,9 @@ class TracedFunction:
         stand_ins: StandIns | None,
     ) -> TracedFunction:
         trace = Trace()
-        with trace.running(), stand_ins.placed(before) if stand_ins else nullcontext():
+        with trace.running():
+            if stand_ins:
+                stand_ins.place(before)
             names = argument_names(function, treedef)
             arguments = [trace.argument(*pair, name) for pair, name in zip(likes, names, strict=True)]
             args, kwargs = call = treedef.filled(arguments)

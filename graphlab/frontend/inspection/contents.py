@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from functools import partial
@@ -73,13 +74,13 @@ class Contents:
                 self._drop(name)
             for name in [name for name, item in wanted.items() if name not in now or now[name] is not item]:
                 self._put(name, wanted[name])
-            return
-        thing.clear()
-        if isinstance(thing, dict):
-            for key, item in wanted.items():
-                thing[key] = item
-        else:
-            (thing.update if isinstance(thing, set) else thing.extend)(wanted.values())
+        elif isinstance(thing, list):
+            thing[:] = wanted.values()
+        else:  # In one call from C, so that Ctrl-C cannot leave it empty.
+            fill = thing.extend if isinstance(thing, deque) else thing.update
+            list(
+                map(operator.call, [thing.clear, partial(fill, wanted if isinstance(thing, dict) else wanted.values())])
+            )
 
 
 def _is_same(one: Any, other: Any) -> bool:
