@@ -96,7 +96,7 @@ UNLIKE_NUMPY = {
     "floordiv": floor_divide,
     "mod": remainder,
     "fmod": lambda a, b: np.fmod(np.float64(a), np.float64(b)).astype(np.result_type(a, b)),
-    "take": lambda array, index, axis=None: np.take(array, index.astype(np.int64), axis, mode="wrap"),
+    "take": lambda array, index, axis: np.take(array, index.astype(np.int64) % max(array.shape[axis], 1), axis),
 }
 
 
