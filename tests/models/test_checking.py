@@ -57,11 +57,14 @@ def test_resnet_in_int8_keeps_its_answers(resnet, photographs, method, weight_bi
 
 
 def test_excluding_resnets_top_culprits_recovers_accuracy(resnet, photographs):
+    def quantized(exclude=()):  # By default the weights' bits would follow the processor.
+        return gl.quantize(resnet, photographs, exclude=exclude, weight_bits=8)
+
     def error(exclude):
-        return np.linalg.norm(centred_logits(gl.quantize(resnet, photographs, exclude=exclude), photographs) - expected)
+        return np.linalg.norm(centred_logits(quantized(exclude), photographs) - expected)
 
     expected = centred_logits(resnet, photographs)
-    culprits = gl.compare(resnet, photographs[0], against=gl.quantize(resnet, photographs)).culprits
+    culprits = gl.compare(resnet, photographs[0], against=quantized()).culprits
     assert error(culprits[:10]) < 0.6 * min(error([]), error(culprits[-10:]))
 
 
