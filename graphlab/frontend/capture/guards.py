@@ -101,9 +101,10 @@ def escape(array: Stored, number: Any = None, is_watched: bool = False) -> None:
         trace.seen.append((array, array._version))
     elif this_thread.mode.recordings:
         (fate, frames), is_needed = _fate(), False
-        for test, depth, is_assertion in fate.tests.values():
-            if not (is_watched and only_compares(test := without_not(test))):
-                is_guarded = depth is not None and _guard_outcome(array, number, without_not(test), frames[: depth + 1])
+        for written, depth, is_assertion in fate.tests.values():
+            test = without_not(written)
+            if not (is_watched and only_compares(test)):
+                is_guarded = depth is not None and _guard_outcome(array, number, test, frames[: depth + 1])
                 is_needed |= not (is_guarded or is_assertion)
         _guard_if(is_needed, fate, lambda: _guard_whole(array))
         if fate.reads_shape:
@@ -169,7 +170,10 @@ def _guard_comparison(array: Stored, test: str, other: Any, outcome: bool) -> No
             compared = getattr(operator, test)(_as_numpy(array, None), _as_numpy(other.array, None))
         guard(compared, outcome)
 
-    make_guard() if operation_at(user_site()) == "COMPARE_OP" else _guard_unless_shown(make_guard)
+    if operation_at(user_site()) == "COMPARE_OP":
+        make_guard()
+    else:
+        _guard_unless_shown(make_guard)
 
 
 @cache

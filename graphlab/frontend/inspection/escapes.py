@@ -119,7 +119,7 @@ class Fate:
         inner = (code for code in self._all_codes if code.co_name in homes or f":{code.co_name}" in homes)
         return [*(function.__code__ for function in functions), *inner]
 
-    @property
+    @cached_property
     def _all_codes(self) -> list[CodeType]:
         return [*(x for function in self._reach.functions.values() for x in nested(function.__code__)), *self._inner]
 
