@@ -45,6 +45,14 @@ class _ThisThread(threading.local):
 
 
 this_thread = _ThisThread()
+open_recordings: list[Any] = []
+"""Those of every thread."""
+
+
+def onlookers() -> list[Any]:
+    """The ``OtherThreads`` of each recording that is open elsewhere."""
+    mode = this_thread.mode
+    return [] if mode.trace else [each.others for each in open_recordings.copy() if each not in mode.recordings]
 
 
 @contextmanager

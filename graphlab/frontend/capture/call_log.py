@@ -21,6 +21,12 @@ from graphlab.ir.types import Array
 _naming = threading.Lock()
 
 
+def term_of(array: Stored) -> Term:
+    with _naming:  # Threads that record at once may share their weights.
+        term = array._term = array._term or Variable()
+    return term
+
+
 @dataclass(frozen=True, slots=True)
 class Found:
     """An array from outside: the object, its value when it was first read, and what the user calls it."""
@@ -51,10 +57,7 @@ class CallLog:
 
     def read(self, array: Stored) -> Term:
         """The term for an input of a call."""
-        term = array._term
-        if term is None:
-            with _naming:  # Threads that record at once may share their weights.
-                term = array._term = array._term or Variable()
+        term = array._term or term_of(array)
         if term.call not in self.members and term not in self.found and not getattr(term, "constant", None):
             self.found[term] = self._find(array, term)
         return term

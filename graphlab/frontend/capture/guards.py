@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.frontend.base.devices import CPU, copy_to
-from graphlab.frontend.base.mode import changed, this_thread
+from graphlab.frontend.base.mode import changed, onlookers, this_thread
 from graphlab.frontend.base.sites import operation_at, user_frame, user_site
 from graphlab.frontend.capture.conditions import TESTS, Unrepeatable, only_compares, repeat, without_not
 from graphlab.frontend.dispatch.handles import Stored, TracingError
@@ -97,6 +97,8 @@ def _guard_if(is_needed: bool, fate: Fate, make_guard: Callable[[], Any]) -> Non
 
 def escape(array: Stored, number: Any = None, is_watched: bool = False) -> None:
     """The user's call takes the array's values, or its one ``number``. Guard whatever will depend on that."""
+    for onlooker in onlookers():
+        onlooker.took(array)
     if trace := this_thread.mode.trace:
         trace.seen.append((array, array._version))
     elif this_thread.mode.recordings:

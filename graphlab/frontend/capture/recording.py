@@ -7,10 +7,11 @@ from typing import Any, Self
 
 from graphlab.frontend.base.assembly import Assembly
 from graphlab.frontend.base.calls import Call, Term, free_terms, reachable
-from graphlab.frontend.base.mode import Mode, changed, this_thread
+from graphlab.frontend.base.mode import Mode, changed, open_recordings, this_thread
 from graphlab.frontend.base.sites import INSTALLED, user_frame
 from graphlab.frontend.base.trees import flatten
 from graphlab.frontend.capture.call_log import CallLog
+from graphlab.frontend.capture.other_threads import OtherThreads
 from graphlab.frontend.dispatch.handles import Stored, TracingError
 from graphlab.frontend.inspection.escapes import IN_LIBRARY, Fate
 from graphlab.frontend.inspection.flow import span
@@ -36,6 +37,8 @@ class Recording(CallLog, Displayable):
         """Optional guards on values that left the graph, each with the spans where it would come back."""
         self.fates: dict[Hashable, Fate] = {}
         self.entered = 0
+        self.others = OtherThreads(self)
+        self._for_others: list[Call] = []
         self._outputs: list[Stored] | None = None
         self._built: tuple[int, Graph] | None = None
         self._parts: dict[Term, Graph] = {}
@@ -47,11 +50,13 @@ class Recording(CallLog, Displayable):
         self.home = user_frame()
         self.entered = self.home.f_lasti
         mode.recordings += (self,)
+        open_recordings.append(self)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         mode = this_thread.mode
         mode.recordings = tuple(other for other in mode.recordings if other is not self)
+        open_recordings.remove(self)
         self.home, self.error, self._built = None, error, None
         self.operands.clear()
         if self.failure and self.failure[0] is error:
@@ -89,8 +94,10 @@ class Recording(CallLog, Displayable):
         """The graph so far. If a call failed and ended the block, that call is its last node."""
         if self._built is None or self._built[0] != len(self.calls):
             outputs = None if self._outputs is None else list(map(self.read, self._outputs))
-            calls = self.kept(self.calls, outputs or ())
-            graph, assembly = self._assemble(calls, self._unconsumed(calls) if outputs is None else outputs)
+            self._for_others += self.others.new_guards()
+            calls = self.kept([*self.calls, *self._for_others], outputs or ())
+            unguarded = [call for call in calls if call in self.members]
+            graph, assembly = self._assemble(calls, self._unconsumed(unguarded) if outputs is None else outputs)
             if self.failure and self.failure[1] in assembly.nodes:
                 self.failure[0].node = assembly.nodes[self.failure[1]]
             self._built = len(self.calls), graph
@@ -103,8 +110,10 @@ class Recording(CallLog, Displayable):
             guards = [call for call in self.calls if call.operator is GUARD and call not in self.optional]
             guards += self._thawed(self.calls)
             earlier = [call.results[0] for call in guards if call.serial < term.call.serial]
-            calls = reachable([term, *earlier], after=self.calls[0].serial - 1)
-            self._parts[term] = self._assemble([call for call in calls if call in self.members], [term])[0]
+            self._for_others += self.others.new_guards()
+            earlier += [call.inputs[0] for call in self._for_others]
+            calls = [x for x in reachable([term, *earlier], after=self.calls[0].serial - 1) if x in self.members]
+            self._parts[term] = self._assemble([*calls, *self._for_others], [term])[0]
         return self._parts[term]
 
     def kept(self, calls: Sequence[Call], outputs: Iterable[Term]) -> list[Call]:

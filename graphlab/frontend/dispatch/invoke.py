@@ -9,7 +9,7 @@ from typing import Any
 
 from graphlab.frontend.base.calls import Call, KeyedAttrs, Position, Result, Variable, frozen, next_serial
 from graphlab.frontend.base.devices import Device, as_device
-from graphlab.frontend.base.mode import Mode, this_thread
+from graphlab.frontend.base.mode import Mode, onlookers, open_recordings, this_thread
 from graphlab.frontend.base.sites import LIBRARIES, assigned_names, source_of, user_site, variable_holding
 from graphlab.frontend.dispatch import symbolic
 from graphlab.frontend.dispatch.eager import eager_call, ready
@@ -90,6 +90,9 @@ def invoke(
                 log.guessed.add(results[0]._term.call)
     elif name and len(results) == 1:
         results[0]._term = Variable(name, site=user_site())
+    if open_recordings and len(open_recordings) > len(mode.recordings):
+        for onlooker in onlookers():
+            onlooker.called(inputs, results)
     if updates:
         for index, array in updates.items():
             inputs[index]._update_state(array)

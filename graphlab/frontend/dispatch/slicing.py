@@ -10,7 +10,7 @@ import numpy as np
 
 from graphlab.dialects.numpy.indexing import ELLIPSIS, GETITEM, SETITEM, Spec
 from graphlab.frontend.base.calls import KeyedAttrs
-from graphlab.frontend.base.mode import this_thread
+from graphlab.frontend.base.mode import open_recordings, this_thread
 from graphlab.frontend.dispatch.handles import Stored, TensorMeta, meta_of
 from graphlab.frontend.dispatch.invoke import invoke, note
 
@@ -55,7 +55,7 @@ class BasicIndex:
     def read(self, array: Stored) -> Any:
         """``array[spec]``."""
         mode, data = this_thread.mode, (array._current() if array._view else array)._data
-        if type(data) is np.ndarray and not mode.trace:
+        if type(data) is np.ndarray and not mode.trace and len(open_recordings) <= len(mode.recordings):
             try:
                 data = data[self._key]
             except _MISFITS:
@@ -71,7 +71,7 @@ class BasicIndex:
     def write(self, array: Stored, value: Any) -> Any:
         """The next value of ``array``, after ``array[spec] = value``. Data that only ``array`` can see is reused."""
         mode, given = this_thread.mode, value._current()._data if isinstance(value, Stored) else value
-        is_plain = not (mode.taping or mode.recordings or mode.trace) and type(array._current()._data) is np.ndarray
+        is_plain = not (mode.taping or open_recordings or mode.trace) and type(array._current()._data) is np.ndarray
         if is_plain and isinstance(given, _NUMBERS) and (type(given) is not np.ndarray or given.dtype.kind in "biuf"):
             is_private = sys.getrefcount(array._data) == 2 and array._data.base is None and array._data.flags.writeable
             data = array._data if is_private and not array._view else np.array(array._data, order="C")

@@ -16,12 +16,13 @@ import numpy as np
 from graphlab.frontend.autograd.backward import pull_back
 from graphlab.frontend.base.calls import Position
 from graphlab.frontend.base.devices import current_context
-from graphlab.frontend.base.mode import this_thread
+from graphlab.frontend.base.mode import onlookers, this_thread
 from graphlab.frontend.base.trees import TreeDef, flatten
 from graphlab.frontend.dispatch.bound_graph import BoundGraph
 from graphlab.frontend.dispatch.handles import Stored, Symbolic, shared_device
 from graphlab.frontend.dispatch.tape import Pullback, tape_with_pullback
 from graphlab.frontend.functions.traced import TracedFunction, holds_traced, is_array, like, reach_of
+from graphlab.frontend.inspection.reach import EVERY_PACKAGE
 from graphlab.frontend.inspection.snapshot import Snapshot
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
@@ -96,6 +97,8 @@ class _Compiled:
         results = [kind._of(array, device) for kind, array in zip(self._kinds, computed, strict=True)]
         if taping:
             tape_with_pullback(self._bound.graph.name, inputs, results, self._pullback(run, stream, wrt))
+        for onlooker in onlookers():
+            onlooker.called(inputs, results)
         for index, update in updates.items():
             inputs[index]._update_state(update)
         for target, result in zip(self._written, results[len(results) - len(self._written) :], strict=True):
@@ -143,7 +146,7 @@ def _compile(
 
     ``shared`` has the copies of NumPy arrays that earlier plans are checked against.
     """
-    reach = reach_of(function, treedef)
+    reach = reach_of(function, treedef, EVERY_PACKAGE)
     if reach.unknowable:
         return f"uses {reach.unknowable[0]}, whose state cannot be watched"
     before = Snapshot(reach, shared)

@@ -60,10 +60,10 @@ def argument_names(function: Callable[..., Any], treedef: TreeDef) -> list[str]:
     return [*(label for part, name in pairs for label in part.labels(name)), *keywords.labels("")]
 
 
-def reach_of(function: Callable[..., Any], treedef: TreeDef) -> Reach:
+def reach_of(function: Callable[..., Any], treedef: TreeDef, package: str = "") -> Reach:
     """All that a call can reach, apart from the arrays among its arguments."""
     roots = [("", function), ("", treedef.filled(repeat(None)))]
-    return Reach(roots, package=getattr(function, "__module__", None) or "")
+    return Reach(roots, package=package or getattr(function, "__module__", None) or "")
 
 
 def holds_traced(item: Any) -> bool:

@@ -66,7 +66,7 @@ class Fate:
     """
 
     def __init__(self, frames: Sequence[FrameType], entered: int | None) -> None:
-        self.is_lost = self.reads_shape = False
+        self.is_lost = self.is_returned = self.reads_shape = False
         self.tests: dict[Hashable, tuple[Expression, int | None, bool]] = {}
         self.operations: set[Hashable] = set()
         self._package = str(frames[0].f_globals.get("__name__", ""))
@@ -132,6 +132,7 @@ class Fate:
             given, last = flow.returned, number
             if given and site[0].co_flags & inspect.CO_GENERATOR and site[0].co_name[0] != "<":  # Who else resumes it?
                 self.is_lost |= not any("FOR_ITER" in span(x) for x in self._sites[self._sites.index(site) + 1 :][:1])
+        self.is_returned = given is not None
         names = {name.lstrip(".:^") for name in self._stored}
         for code in self._all_codes if names or self._parameters else ():
             mentioned = (*code.co_names, *code.co_varnames, *code.co_freevars, *(x.co_name for x in nested(code)))

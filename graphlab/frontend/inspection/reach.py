@@ -25,6 +25,9 @@ from graphlab.frontend.base.sites import INSTALLED, instructions_of
 from graphlab.frontend.inspection.contents import Contents
 
 REFLECTIVE = frozenset({"__dict__", "asdict", "attrgetter", "getattr", "setattr", "vars"})
+EVERY_PACKAGE = "*"
+_STATELESS = {"", "graphlab", "ml_dtypes", "numpy", "scipy", *sys.stdlib_module_names}
+"""Packages whose code is never read. Those of their parts that have state are known by name."""
 _VALUES = (str, bytes, Number, type(None), type(...), range, slice, Enum, re.Pattern, np.generic, np.dtype, CodeType)
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _INERT = (*_VALUES, *_LOCKS, np.finfo, np.iinfo, logging.Logger, MemberDescriptorType)
@@ -67,7 +70,8 @@ class Reach:
     """
 
     def __init__(self, roots: Iterable[tuple[str, Any]], mentioned: Iterable[str] = (), package: str = "") -> None:
-        """``package`` counts as the user's even if it is installed."""
+        """``package`` counts as the user's even if it is installed. With ``EVERY_PACKAGE`` all but a few do, and the
+        walk ends at the first thing that cannot be watched."""
         self.mentioned, self._package, roots, count = set(mentioned), package.partition(".")[0], list(roots), -1
         self._assigned: set[str] = set()
         while count < len(self.mentioned):
@@ -79,7 +83,7 @@ class Reach:
             self.generators: dict[int, Any] = {}
             self.unknowable: list[str] = []
             """The names of things whose state cannot be watched, such as iterators and the clock."""
-            while waiting:
+            while waiting and not (self.unknowable and package == EVERY_PACKAGE):
                 name, thing = waiting.popleft()
                 if not issubclass(type(thing), _INERT) and id(thing) not in self.named[name]:
                     self.named[name][id(thing)] = thing
@@ -102,7 +106,7 @@ class Reach:
 
     def _is_users(self, thing: Any) -> bool:
         name = str(thing.__globals__.get("__name__")) if type(thing) is FunctionType else _package(thing)
-        if name.partition(".")[0] == self._package not in ("", "graphlab", "numpy", "scipy", *sys.stdlib_module_names):
+        if (package := name.partition(".")[0]) not in _STATELESS and self._package in (package, EVERY_PACKAGE):
             return True
         if name == "builtins" and isinstance(thing, type):  # So is a class that ``exec`` made.
             return any(type(member) is FunctionType for member in vars(thing).values())

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 import graphlab as gl
 from graphlab import nd
+from tests.frontend import modes
 
 RECORDED, ALIKE, UNLIKE = [1, 2], [1.5, 2.5], [-70, -90]
 LOOP = "for step in range(3):\n    x = x * 1.5\n    loss = x.sum()\n{}\n"
@@ -285,3 +287,43 @@ def test_what_is_done_with_a_log_after_the_block_makes_no_guard():
     check(losses)
     recording.outputs = x
     np.testing.assert_array_equal(gl.run(recording.graph, {"x": [5, 6]}), [[20, 24]])
+
+
+def in_another_thread(function):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
+
+
+@pytest.mark.parametrize(
+    "take",
+    [
+        lambda x, y: float(y.max()),
+        lambda x, y: float(x[1:].max()),
+        lambda x, y: x.asnumpy().max(),
+        lambda x, y: (y + 1).max(),
+        lambda x, y: 2 if x.sum() > 0 else 3,
+        lambda x, y: float(gl.hybridize(nd.sum)(x)),
+    ],
+)
+def test_what_another_thread_makes_of_recorded_arrays_is_guarded(take):
+    x = nd.array([1, 2])
+    with gl.record() as recording:
+        y = x * 2
+        z = y / in_another_thread(lambda: take(x, y))
+    for graph in (recording.graph, z.graph):
+        modes.assert_close(gl.run(graph), [z.asnumpy()])
+        with pytest.raises(gl.GraphlabError, match=r"test_guards\.py"):
+            gl.run(graph, {"x": [-5, -7]})
+
+
+def test_another_threads_logging_and_its_own_arrays_make_no_guard():
+    def log_and_load():
+        print(float(y.sum()))
+        return nd.array([3, 4]) * float(nd.ones(1))
+
+    x = nd.array([1, 2])
+    with gl.record() as recording:
+        y = x * 2
+        batch = in_another_thread(log_and_load)
+        y + batch
+    modes.assert_close(gl.run(recording.graph, {"x": [5, 5]}), [[13, 14]])

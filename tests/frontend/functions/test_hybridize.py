@@ -4,9 +4,12 @@ import dataclasses
 import functools
 import os
 import random
+import sys
+import sysconfig
 import threading
 import time
 import types
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -253,3 +256,16 @@ def test_another_threads_change_during_a_trace_is_kept():
         lock.acquire()
     threading.Thread(target=change).start()
     assert (gl.hybridize(scale)(np.ones(1)), settings.scale) == (2, 2)
+
+
+@pytest.mark.parametrize("use", [lambda library, x: x * library.SCALE, lambda library, x: library.scaled(x)])
+def test_a_setting_in_an_installed_library_is_watched(use, monkeypatch):
+    library = ModuleType("some_library")
+    library.__file__ = f"{sysconfig.get_path('purelib')}/some_library.py"
+    monkeypatch.setitem(sys.modules, "some_library", library)
+    exec(compile("SCALE = 2\ndef scaled(x): return x * SCALE", library.__file__, "exec"), vars(library))
+    function, x = gl.hybridize(lambda x: use(library, x)), nd.ones(1)
+    assert float(function(x)) == 2
+    library.SCALE = 3
+    assert float(function(x)) == 3
+    assert function.graph.nodes
