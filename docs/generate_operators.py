@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 
-from graphlab.dialects.onnx.definition import MICROSOFT, OLDEST, dialect_of
+from graphlab.dialects.onnx.definition import MICROSOFT, dialect_of
 from graphlab.dialects.onnx.functions import NAMES
 from graphlab.ops.registry import operators
 
@@ -20,7 +20,7 @@ TEMPLATE = """\
 
 ## ONNX
 
-graphlab reads opsets {oldest} to {newest}, and local functions. A model with an operator that is missing still opens
+graphlab reads opsets 1 to {newest}, and local functions. A model with an operator that is missing still opens
 and draws, and can be debugged as far as that node.
 
 | Domain | How it runs | Count | Operators |
@@ -37,6 +37,9 @@ Limits:
 - A loop whose states change shape is interpreted on NumPy, and has no gradient.
 - Random operators draw from graphlab's own generator, so a seed gives other numbers than in another engine.
 - `com.microsoft` attention has no quantized or window-sized cache, and `Attention` there has no `do_rotary`.
+- `MoE` and `QMoE` run each expert that some token chose on all the tokens. They have no `use_sparse_mixer`, and `QMoE`
+  has only integer weights, which it widens to float32. As in onnxruntime on a CPU, a `QMoE` without `router_weights`
+  always normalizes its routing weights.
 - No other domain runs, `ai.onnx.ml` included. onnxruntime writes `com.microsoft.nchwc`, for one kind of processor, at
   `ORT_ENABLE_ALL`: save an optimised model at `ORT_ENABLE_EXTENDED`.
 
@@ -68,7 +71,6 @@ def page() -> str:
         (f"`{MICROSOFT}`", "As core operators", set(operators(dialect_of(MICROSOFT)))),
     ]
     return TEMPLATE.format(
-        oldest=OLDEST,
         newest=onnx.defs.onnx_opset_version(),
         rows="\n".join(f"| {domain} | {way} | {len(names)} | {listed(names)} |" for domain, way, names in rows),
         **{dialect: textwrap.fill(listed(operators(dialect)), 120) for dialect in ("mxnet", "numpy")},

@@ -1,4 +1,4 @@
-"""ONNX's operators, from opset 7 on, each as a composition of core operators.
+"""ONNX's operators, of every opset, each as a composition of core operators.
 
 A node keeps its ONNX attributes under their own names, as numbers, strings, tuples and NumPy arrays. Beside them:
 
@@ -15,9 +15,11 @@ A node keeps its ONNX attributes under their own names, as numbers, strings, tup
 from graphlab.dialects.onnx import (  # noqa: F401
     arithmetic,
     control,
+    experts,
     functions,
     fused,
     indexing,
+    legacy,
     low_precision,
     normalization,
     quantization,

@@ -22,6 +22,7 @@ from graphlab.dialects.onnx.quantization import (
 )
 from graphlab.dialects.onnx.recurrent import lstm
 from graphlab.dialects.onnx.windows import average_pool, global_average_pool, max_pool
+from graphlab.ir.errors import ShapeError
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
@@ -115,7 +116,7 @@ def dynamic_matmul(
     return scaled_integer_product(levels, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
-def _unpacked(packed: Tensor, bits: int) -> Tensor:
+def unpacked(packed: Tensor, bits: int) -> Tensor:
     """The last axis of bytes as their fields, the lowest bits first."""
     shifts = core.constant(range(0, 8, bits), np.uint8)
     return (core.right_shift(packed.unsqueeze(-1), shifts) & (1 << bits) - 1).reshape(packed.shape[:-1], -1)
@@ -135,8 +136,8 @@ def low_bit_gather(
 ) -> Tensor:
     """A table of bytes is packed along its last axis. Any other has a four-bit type."""
     if table.dtype == np.uint8:
-        zeros = core.constant(1 << bits - 1, np.uint8) if zeros is None else _unpacked(zeros, bits)
-        table, zeros = _unpacked(table, bits), zeros[..., : scales.shape[-1]] if zeros.ndim else zeros
+        zeros = core.constant(1 << bits - 1, np.uint8) if zeros is None else unpacked(zeros, bits)
+        table, zeros = unpacked(table, bits), zeros[..., : scales.shape[-1]] if zeros.ndim else zeros
     real = dequantize(table, scales, zeros, axis=quantize_axis, block_size=block_size)
     return core.gather(real, indices, axis=gather_axis)
 
@@ -175,7 +176,36 @@ def low_bit_matmul(
     if zeros is None:
         zero = core.constant(1 << bits - 1, a.dtype)
     else:
-        zeros = _unpacked(zeros.reshape(N, -1), bits) if zeros.dtype == np.uint8 else zeros.reshape(N, -1)
+        zeros = unpacked(zeros.reshape(N, -1), bits) if zeros.dtype == np.uint8 else zeros.reshape(N, -1)
         zero = core.gather(zeros, blocks, axis=1).astype(a.dtype)
-    levels = _unpacked(packed.reshape(N, -1), bits)[:, :K].astype(a.dtype)
+    levels = unpacked(packed.reshape(N, -1), bits)[:, :K].astype(a.dtype)
     return biased(a @ ((levels - zero) * core.gather(scales.reshape(N, -1), blocks, axis=1)).T, bias)
+
+
+_FP4 = [sign * level / 12 for sign in (1, -1) for level in (0, 0.0625, 8, 12, 4, 6, 2, 3)]
+_NF4 = [
+    -1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0,
+    0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0,
+]  # fmt: skip
+
+
+@onnx_op("MatMulBnb4", domain=MICROSOFT)
+def bitsandbytes_matmul(
+    a: Tensor,
+    packed: Tensor,
+    largest: Tensor,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: int = 1,
+    training_mode: int = 0,
+) -> Tensor:
+    """A byte holds two of sixteen levels, the first in its high bits. Blocks run on from one row into the next."""
+    levels = core.constant(one_of("quant_type", quant_type, {0: _FP4, 1: _NF4}), a.dtype)
+    if 2 * packed.size < N * K or largest.size * block_size < N * K:
+        raise ShapeError(f"{packed.size} bytes and {largest.size} scales are too few for a weight of {N} by {K}")
+    codes = core.flip(unpacked(packed.reshape(-1, 1), 4), 1).reshape(-1)[: N * K]
+    weight = (core.gather(levels, codes) * core.repeat(largest.reshape(-1), block_size, 0)[: N * K]).reshape(N, K)
+    return a @ (weight.T if transB else weight)

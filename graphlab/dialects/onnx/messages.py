@@ -93,9 +93,17 @@ def attribute_value(attribute: pb.AttributeProto, read: TensorReader) -> Any:
         return item if isinstance(item, int | float) else str(item)
 
     kind = pb.AttributeProto.AttributeType.Name(attribute.type).lower()
-    if kind == "undefined":
-        raise FormatError(f"the attribute {attribute.name!r} has no type")
+    if kind == "undefined":  # The first version of the format had no types, but only one field that was set.
+        given = {field.name for field, _ in attribute.ListFields()}
+        kinds = [
+            name for name in (*_SHORT_FIELDS, "floats", "ints", "strings") if _SHORT_FIELDS.get(name, name) in given
+        ]
+        if len(kinds) != 1:
+            raise FormatError(f"the attribute {attribute.name!r} has no type")
+        (kind,) = kinds
     value = getattr(attribute, _SHORT_FIELDS.get(kind, kind))
+    if kind in ("floats", "ints"):
+        return tuple(value)
     return tuple(map(plain, value)) if kind.endswith("s") else plain(value)
 
 

@@ -24,7 +24,7 @@ onnx_op("Expand")(lambda x, shape: x.broadcast_to(core.broadcast_shapes(x.shape,
 
 
 @onnx_op("Reshape")
-def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+def reshape(x: Tensor, shape: Integers, *, allowzero: int = 0) -> Tensor:
     sizes = integers(shape)
     if not allowzero:
         if 0 in sizes[x.ndim :]:

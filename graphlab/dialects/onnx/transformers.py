@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.dialects.onnx.definition import MICROSOFT, biased, integer, onnx_op
+from graphlab.dialects.onnx.normalization import rms_norm
 from graphlab.dialects.onnx.quantization import scaled_integer_product
 from graphlab.dialects.onnx.shaping import diagonals
 from graphlab.ir.errors import ShapeError, UnsupportedError
@@ -204,7 +205,12 @@ def group_query_attention(
     position_ids: Tensor | None = None,
     bias: Tensor | None = None,
     sinks: Tensor | None = None,
-    *others: Tensor | None,
+    key_scale: Tensor | None = None,
+    value_scale: Tensor | None = None,
+    query_norm: Tensor | None = None,
+    key_norm: Tensor | None = None,
+    query_lengths: Tensor | None = None,
+    *,
     num_heads: int,
     kv_num_heads: int,
     scale: float = 0.0,
@@ -215,14 +221,23 @@ def group_query_attention(
     rotary_interleaved: int = 0,
     smooth_softmax: int = 0,
     sliding_window_cache: int = 0,
+    qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float = 0.0,
+    k_norm_epsilon: float = 0.0,
     **_: Any,
 ) -> list[Tensor]:
-    """The attributes that are not named here only qualify the ``others``: quantized caches and normalized heads."""
-    _refuse(sliding_window_cache=sliding_window_cache, **{"inputs after head_sink": bool(others)})
+    """The attributes that are not named here only qualify what is refused, such as a quantized cache."""
+    _refuse(
+        sliding_window_cache=sliding_window_cache, k_scale=key_scale, v_scale=value_scale, query_seqlens=query_lengths
+    )
     if key is None or value is None:
         query, key, value = core.split(_heads(query, num_heads + 2 * kv_num_heads), [num_heads, *[kv_num_heads] * 2], 1)
     else:
         query, key, value = _heads(query, num_heads), _heads(key, kv_num_heads), _heads(value, kv_num_heads)
+    if query_norm is not None:
+        query = rms_norm(query, query_norm, epsilon=q_norm_epsilon or qk_norm_epsilon)[0]
+    if key_norm is not None:
+        key = rms_norm(key, key_norm, epsilon=k_norm_epsilon or qk_norm_epsilon)[0]
     batch, (length, size), total = query.shape[0], query.shape[2:], integer(total_length)
     last = last_positions.astype(np.int64).reshape(batch, 1)
     positions = core.iota(length) + (core.zeros_like(last) if length == total else last + 1 - length)

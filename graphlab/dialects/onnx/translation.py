@@ -16,7 +16,7 @@ from graphlab.dialects.onnx.ports import connect
 from graphlab.dialects.onnx.protos import pb
 from graphlab.ir import limits
 from graphlab.ir.constant import Constant
-from graphlab.ir.errors import GraphError, UnsupportedError
+from graphlab.ir.errors import GraphError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Operator, Value
 from graphlab.ir.source import Source
@@ -25,6 +25,8 @@ from graphlab.ops.registry import operators
 
 FunctionKey = tuple[str, str, str]
 """A dialect, a name and an overload."""
+_HINTS = ("consumed_inputs", "output_sequence")
+"""Attributes of early opsets that told an engine how to save memory, and change no value."""
 
 
 @dataclass
@@ -147,12 +149,14 @@ class Translation:
         if (dialect, proto.op_type) == ("onnx", "Loop"):
             arguments += [None] * (2 - len(arguments))
             arguments[1] = arguments[1] or Value.holding(Constant.literal(np.array(True)))
+        if dialect == "onnx" and space.opsets.get(dialect, OLDEST) < OLDEST:
+            attrs = {key: item for key, item in attrs.items() if key not in _HINTS}
         if "opset" in attrs:
             attrs["own_opset"] = attrs.pop("opset")
         if dialect in space.opsets:
             attrs["opset"] = space.opsets[dialect]
         node = Node(
-            _operator(dialect, messages.text(proto.op_type), space.opsets),
+            _operator(dialect, messages.text(proto.op_type)),
             tuple(value for value in arguments if value),
             attrs,
             name,
@@ -209,16 +213,7 @@ class Translation:
         return next(name for number in self.numbers[op] if (name := f"{op}_{number}") not in self.names)
 
 
-def _operator(dialect: str, name: str, opsets: Mapping[str, int]) -> Operator:
-    if dialect == "onnx" and opsets.get(dialect, OLDEST) < OLDEST:
-        from onnx import defs
-
-        written, read = (defs.has(name, opset) and defs.get_schema(name, opset) for opset in (opsets[dialect], OLDEST))
-        if written and read and set(written.attributes) - set(read.attributes):
-            raise UnsupportedError(
-                f"{name} is in opset {opsets[dialect]}, and graphlab reads opset {OLDEST} and later; "
-                "onnx.version_converter can update the model"
-            )
+def _operator(dialect: str, name: str) -> Operator:
     return operators(dialect).get(name) or Operator(name=name, dialect=dialect)
 
 

@@ -124,3 +124,34 @@ def test_a_feature_that_is_missing_is_named():
     model, inputs = one_node("Attention", PROJECTION, HEADS | {"do_rotary": 1}, domain="com.microsoft")
     with pytest.raises(gl.GraphlabError, match="does not run it with do_rotary"):
         gl.run(model, inputs)
+
+
+@pytest.mark.parametrize("kind", [0, 1])
+def test_bitsandbytes_weights_agree_with_onnxruntime(kind):
+    """Without ``transB``, its CPU kernel does not follow its specification. So it is asked only for the weight."""
+
+    def product(x, **attrs):
+        attrs |= {"K": 19, "N": 7, "block_size": 16, "quant_type": kind}
+        return one_node("MatMulBnb4", [x, levels(U8, 67, reach=256), abs(floats(9))], attrs, domain="com.microsoft")
+
+    assert_agrees(*product(floats(2, 3, 19)), tolerance=1e-6)
+    weight = in_onnxruntime(*product(np.eye(19, dtype=F)))[0].T
+    np.testing.assert_allclose(gl.run(*product(floats(3, 7), transB=0))[0], floats(3, 7) @ weight, atol=1e-6)
+
+
+@pytest.mark.parametrize("arrays", [PROMPT, STEP], ids=["prompt", "step"])
+def test_the_norms_of_queries_and_keys_come_before_their_rotation(arrays):
+    """onnxruntime has them only on a GPU, so it is given heads that its own norm has been through."""
+
+    def normalized(x, weight, epsilon):
+        norm = one_node("SimplifiedLayerNormalization", [x.reshape(-1, 16), weight], {"epsilon": epsilon})
+        return in_onnxruntime(*norm)[0].reshape(x.shape)
+
+    def attention(arrays, **attrs):
+        return one_node("GroupQueryAttention", arrays, GROUPS | {"do_rotary": 1} | attrs, 3, domain="com.microsoft")
+
+    weights = VECTOR[:16], VECTOR[16:]
+    found = gl.run(*attention([*arrays, *TABLES, *[None] * 5, *weights], qk_norm_epsilon=0.1, k_norm_epsilon=0.3))
+    expected = in_onnxruntime(*attention([*map(normalized, arrays, weights, (0.1, 0.3)), *arrays[2:], *TABLES]))
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)

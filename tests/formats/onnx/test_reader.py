@@ -177,9 +177,13 @@ def test_a_tensor_must_have_the_data_that_its_shape_claims(dims, message):
         gl.load(model)
 
 
-def test_an_operator_whose_meaning_changed_before_opset_7_is_refused():
-    with pytest.raises(gl.GraphlabError, match="opset 7 and later"):
-        gl.load(parse("g (float x) => (float y) { y = Add(x, x) }", opset=6))
+def test_the_first_version_of_the_format_has_no_opset_and_no_types_of_attributes():
+    model = parse("g (float[2, 2] x) => (float y) { t = Transpose<perm = [1, 0]>(x) y = LeakyRelu<alpha = 0.5>(t) }")
+    model.ir_version = 1
+    model.ClearField("opset_import")
+    for node in model.graph.node:
+        node.attribute[0].ClearField("type")
+    assert gl.run(model, [[[1, 2], [-4, 3]]])[0].tolist() == [[1, -2], [2, 3]]
 
 
 def test_every_truncation_of_a_file_is_an_error(tmp_path):

@@ -62,7 +62,7 @@ def _chosen_opset(graph: Graph, opset: int | None) -> int:
             raise InputError(f"opset must be from {OLDEST} to {newest}, not {opset!r}")
         return int(opset)
     own = [node.attrs["opset"] for node in graph.walk() if domain_of(node.operator) == "" and "opset" in node.attrs]
-    opset = min(max(own, default=DEFAULT_OPSET), newest)
+    opset = min(max(*own or [DEFAULT_OPSET], OLDEST), newest)
     return opset if opset >= 13 or all(is_native(node, opset) for node in graph.walk()) else 13
 
 

@@ -9,23 +9,26 @@ from typing import Any
 import numpy as np
 
 from graphlab.dialects.onnx.definition import domain_of, file_attributes
+from graphlab.dialects.onnx.legacy import AMENDED
 from graphlab.dialects.onnx.messages import attribute_value, embedded_array
 from graphlab.formats.onnx.writer.emitter import schema_of
 from graphlab.ir.node import Node, Operator, Value
 from graphlab.ir.types import Array
 
 _REDEFINED_AT = {
+    "GlobalLpPool": (2,),
     "GridSample": (20,),
     "GroupNormalization": (21,),
     "Hardmax": (13,),
     "LogSoftmax": (13,),
+    "LpPool": (2,),
     "Mod": (28,),
     "Gemm": (29,),
     "Resize": (11,),
     "RoiAlign": (16,),
     "Scan": (9,),
     "Softmax": (13,),
-    "Split": (18,),
+    "Split": (2, 18),
     "DFT": (20,),
     "Dropout": (12,),
 }
@@ -55,7 +58,7 @@ def spelling(node: Node, opset: int, known: Mapping[Value, Array]) -> Spelling |
     source, target = schema_of(node.op, written_for), schema_of(node.op, opset)
     if node.attrs.get("opset") == opset:  # onnxruntime's optimizer writes norms that the opset does not have.
         return own if target or type(node.operator) is Operator else None
-    changes = _REDEFINED_AT.get(node.op, ())
+    changes = (*_REDEFINED_AT.get(node.op, ()), AMENDED.get(node.op, 0))
     if target is None or any(min(written_for, opset) < change <= max(written_for, opset) for change in changes):
         return None
     if source is not None:
