@@ -13,6 +13,7 @@ from graphlab.dialects.mxnet import (  # noqa: F401
     linear,
     losses,
     normalization,
+    open_sizes,
     optimizers,
     quantized,
     recurrent,

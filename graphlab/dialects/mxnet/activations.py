@@ -115,13 +115,8 @@ def log_softmax(
 
 @mxnet_op("SoftmaxActivation", **SAME_TYPES)
 def softmax_activation(data: Tensor, *, mode: Literal["channel", "instance"] = "instance") -> Tensor:
-    """The softmax along the last axis, or over the channels at each position.
-
-    As in MXNet, the gradient is taken over the channels in both modes, so above rank 2 prefer ``softmax``.
-    """
-    if mode == "channel" or data.ndim <= 2:
-        return core.softmax(data, 1 if mode == "channel" else -1)
-    return core.with_gradient(core.softmax(data), [data], lambda g, y, x: [y * (g - (g * y).sum(1, keepdims=True))])
+    """The softmax along the last axis, or over the channels at each position."""
+    return core.softmax(data, 1 if mode == "channel" else -1)
 
 
 @mxnet_op("Dropout", takes_ordinal=True, **SAME_TYPES)

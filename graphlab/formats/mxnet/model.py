@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.dialects.mxnet.attributes import DTYPES
+from graphlab.dialects.mxnet.open_sizes import infer_open_sizes
 from graphlab.formats.mxnet import records
 from graphlab.formats.mxnet.params import params_pieces, read_params
 from graphlab.formats.mxnet.roles import is_auxiliary, uses
@@ -27,7 +28,7 @@ from graphlab.ir.types import Array, PartialType
 
 def load_model(path: Path, params: Any = None) -> Graph:
     """A symbol with its parameters: those in the file or mapping ``params``, or else the newest beside it."""
-    symbol = _read(path, read_symbol)
+    symbol = infer_open_sizes(_read(path, read_symbol), through_broadcasts=True)
     notes = []
     if params is None and (found := _params_beside(path)):
         params = found[-1]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.dialects.mxnet.attributes import DTYPES, Ints, reader_for
+from graphlab.dialects.mxnet.open_sizes import infer_open_sizes
 from graphlab.dialects.mxnet.registry import MxnetOperator, numbered
 from graphlab.formats.mxnet import bodies
 from graphlab.formats.mxnet.records import VARIABLE, Listing, Record, Reference
@@ -66,7 +67,7 @@ class _Reader:
         )
         node = Node(operator, inputs, record.attrs, record.name, annotations=record.annotations or None)
         try:
-            graphs = [self.graph(subgraph) for subgraph in record.subgraphs]
+            graphs = [infer_open_sizes(self.graph(subgraph)) for subgraph in record.subgraphs]
             if record.op in bodies.CONTROL_FLOW:
                 node.attrs, node.bodies = bodies.read_control_flow(record, graphs)
                 suffixes = _default_suffixes(len(graphs[-1].output_values))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from graphlab.dialects.mxnet.attributes import DTYPES
+from graphlab.dialects.mxnet.open_sizes import LIKE_AXES
 from graphlab.dialects.mxnet.registry import MxnetOperator
 from graphlab.formats.mxnet.bodies import CONTROL_FLOW
 from graphlab.formats.mxnet.records import OLD_ANNOTATIONS, VARIABLE, Listing, Record, Reference
@@ -63,12 +64,12 @@ class Writer:
         if node.op in CONTROL_FLOW:
             sources = _control_flow(node, record)
         else:
-            sources = range(len(node.inputs))
+            sources = range(0 if record.attrs.pop(LIKE_AXES, None) else len(node.inputs))  # MXNet infers it again.
             record.subgraphs = [_inner_graph(body) for body in node.bodies]
         record.inputs = [self.reference(node.inputs[source]) for source in sources]
         if isinstance(operator, MxnetOperator):
             record.op = operator.saved_name
-            if operator.is_variadic and not operator.holds_body:
+            if operator.is_variadic and record.inputs and not operator.holds_body:
                 record.attrs["num_args"] = str(len(node.inputs) // (3 if "quantized" in record.op else 1))
             if operator.labels and len(record.inputs) < len(operator.input_names(node.attrs)):
                 record.inputs.append((self.add(Record(VARIABLE, f"{node.name}_label")), 0))

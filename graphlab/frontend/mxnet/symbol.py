@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from graphlab.dialects.mxnet.open_sizes import infer_open_sizes
 from graphlab.dialects.numpy.indexing import GETITEM, split_index
 from graphlab.frontend.arrays.base_array import is_handle
 from graphlab.frontend.base.assembly import Assembly, disassemble, leaf_of
@@ -80,7 +81,7 @@ class Symbol(MxnetMethods, Symbolic, Displayable):
             leaves: dict[Term, Any] = {
                 item: leaf_of(item) for item in depth_first(self._terms) if isinstance(item, Variable)
             }
-            graph = Assembly(reachable(self._terms), leaves).graph(self._terms)
+            graph = infer_open_sizes(Assembly(reachable(self._terms), leaves).graph(self._terms))
             self._built = _Built(Interface(graph), {leaf: term for term, leaf in leaves.items()})
         return self._built
 

@@ -151,7 +151,14 @@ def _prelu(emit: Emitter, a: Settings, x: Emitted, gamma: Emitted | None = None)
     return emit("Reshape", planes, emit("Shape", x))
 
 
-RULES: dict[str, Callable[..., str | list[str] | None]] = {
+def _filled(value: float | None, emit: Emitter, a: Settings, *like: Emitted) -> Emitted:
+    """An array whose open sizes are those of other tensors."""
+    sizes = (emit("Gather", emit("Shape", x), [axis]) for x, axis in zip(like, a.like_axes, strict=True))
+    shape, dtype = emit("Concat", *([n] if n > 0 else next(sizes) for n in a.shape), axis=0), np.dtype(a.dtype)
+    return Emitted(emit.full(shape, a.value if value is None else value, dtype), dtype)
+
+
+RULES: dict[str, Callable[..., Emitted | str | list[str] | None]] = {
     "Convolution": _convolution,
     "Deconvolution": _deconvolution,
     "Pooling": _pooling,
@@ -174,6 +181,7 @@ RULES: dict[str, Callable[..., str | list[str] | None]] = {
     "_split_v2": lambda emit, a, x: None if x.shapes and all(map(is_fixed, x.sizes)) else _split_v2(emit, a, x),
     "slice": lambda emit, a, x: sliced(emit, x, [slice(*part) for part in zip_longest(a.begin, a.end, a.step or ())]),
     "slice_axis": lambda emit, a, x: emit.slice(x, a.axis, a.begin, a.end),
+    **{name: partial(_filled, value) for name, value in (("_zeros", 0), ("_ones", 1), ("_full", None))},
     "zeros_like": lambda emit, a, x: emit.full(emit("Shape", x), 0, x.dtype),
     "ones_like": lambda emit, a, x: emit.full(emit("Shape", x), 1, x.dtype),
 }

@@ -126,6 +126,8 @@ class NodeWriter:
         if isinstance(operator, MxnetOperator) and operator.saved_name in mxnet.RULES and not is_constant:
             settings = operator.settings({**node.attrs, "training": node.training})
             if (names := mxnet.RULES[operator.saved_name](self.emit, settings, *present)) is not None:
+                if isinstance(names, Emitted):
+                    return [names]
                 dtype = present[-1 if operator.saved_name == "Embedding" else 0].dtype
                 return [Emitted(name, dtype) for name in ([names] if isinstance(names, str) else names)]
         if operator.dialect == "numpy" and node.op in numpy.RULES and len(present) == 1 and not is_constant:
