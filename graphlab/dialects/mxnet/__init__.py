@@ -7,17 +7,22 @@ from graphlab.dialects.mxnet import (  # noqa: F401
     convolution,
     creation,
     detection,
+    displacement,
     fused,
     images,
     indexing,
     linear,
     losses,
     normalization,
+    numpy_mode,
     open_sizes,
     optimizers,
     quantized,
     recurrent,
     reductions,
+    regions,
     sampling,
     shaping,
 )
+
+numpy_mode.aliases.register_aliases()

@@ -44,7 +44,7 @@ def round_half_away(x: Tensor) -> Tensor:
     return core.stop_gradient(whole + core.trunc(2 * core.where(core.isinf(x), 0, x - whole)))
 
 
-def _round_half_down(x: Tensor) -> Tensor:
+def round_half_down(x: Tensor) -> Tensor:
     return core.where(x - core.floor(x) <= core.ceil(x) - x, core.floor(x), core.ceil(x))
 
 
@@ -59,7 +59,7 @@ _unary("square", lambda x: x * x, "The square", exact=True)
 _unary("relu", core.relu, "max(x, 0)", exact=True)
 _unary("logical_not", lambda x: x.equal(0), "1 for zero and 0 for anything else", exact=True)
 _unary("round", round_half_away, "The nearest integer, with halves going away from zero")
-_unary("rint", _round_half_down, "The nearest integer, with halves going down")
+_unary("rint", round_half_down, "The nearest integer, with halves going down")
 _unary("floor", core.floor, "The integer below")
 _unary("ceil", core.ceil, "The integer above")
 _unary("trunc", core.trunc, "The integer towards zero")
@@ -109,7 +109,7 @@ def _divide(a: Tensor, b: Tensor) -> Tensor:
     return a / b if a.dtype.kind == "f" else (a - core.fmod(a, b)) // b
 
 
-def _modulo(a: Tensor, b: Tensor) -> Tensor:
+def modulo(a: Tensor, b: Tensor) -> Tensor:
     return core.where(b.equal(0), 0, a % b)
 
 
@@ -167,7 +167,7 @@ _binary(operator.mul, "{} * {}", "elemwise_mul _mul _Mul", "broadcast_mul", "_mu
 _binary(
     _divide, "{} / {}", "elemwise_div _div _Div", "broadcast_div", "_div_scalar _DivScalar", "_rdiv_scalar _RDivScalar"
 )
-_regular("mod", _modulo, "{} % {}", reflects=True)
+_regular("mod", modulo, "{} % {}", reflects=True)
 _regular("power", operator.pow, "{} ** {}", reflects=True)
 _regular("maximum", core.maximum, "The larger of {} and {}")
 _regular("minimum", core.minimum, "The smaller of {} and {}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import NoneType, UnionType
@@ -22,6 +23,7 @@ DTYPES = tuple(
 """Element types, in the order of the numbers that MXNet's files give them."""
 
 Reader: TypeAlias = Callable[[Any], Any]
+_ITEM_SEPARATOR = re.compile(r",(?![^()\[\]]{0,80}[)\]])")  # A comma that is not inside an inner tuple.
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -52,7 +54,7 @@ def _tuple(read: Reader, value: Any) -> tuple[Any, ...]:
     if isinstance(value, str):
         text = value.strip()
         items = (text[1:-1] if text[:1] + text[-1:] in ("()", "[]") else text).strip().removesuffix(",")
-        value = items.split(",") if items else ()
+        value = _ITEM_SEPARATOR.split(items) if items else ()
     elif isinstance(value, np.ndarray):
         value = value.tolist()
     return tuple(map(read, value if isinstance(value, Iterable) else [value]))

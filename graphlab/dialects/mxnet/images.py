@@ -139,7 +139,7 @@ def crop(*data: Tensor, offset: Ints = (0, 0), h_w: Ints = (0, 0), center_crop: 
     return x
 
 
-def _regions(data: Tensor, rois: Tensor, spatial_scale: float) -> tuple[Tensor, Tensor]:
+def regions_of(data: Tensor, rois: Tensor, spatial_scale: float) -> tuple[Tensor, Tensor]:
     """Each region's image, and its two corners as ``(regions, 2, 2)``, height first."""
     if rois.ndim != 2 or rois.shape[1] != 5 or data.ndim != 4:
         raise ShapeError(f"it needs images and rows of (image, x1, y1, x2, y2), not {data.shape} and {rois.shape}")
@@ -159,7 +159,7 @@ def roi_align(
     aligned: bool = False,
 ) -> Tensor:
     """For each row ``(image, x1, y1, x2, y2)``, a grid of means of interpolated samples. A negative image gives 0."""
-    (images, corners), bins = _regions(data, rois, spatial_scale), _pair("pooled_size", pooled_size)
+    (images, corners), bins = regions_of(data, rois, spatial_scale), _pair("pooled_size", pooled_size)
     starts, extents = corners[:, 0] - 0.5 * aligned, corners[:, 1] - corners[:, 0]
     extents = extents if aligned else core.maximum(extents, 1)
     pooled = core.roi_align(data, core.maximum(images, 0), starts, extents, bins, sample_ratio)
@@ -172,7 +172,7 @@ def roi_align(
 @mxnet_op("ROIPooling")
 def roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Ints, spatial_scale: float) -> Tensor:
     """For each row ``(image, x1, y1, x2, y2)``, the maximum of each cell of a grid. An empty cell gives 0."""
-    images, corners = _regions(data, rois, spatial_scale)
+    images, corners = regions_of(data, rois, spatial_scale)
     corners, edges = round_half_away(corners), []
     for axis, (count, size) in enumerate(zip(_pair("pooled_size", pooled_size), image_size(data), strict=True)):
         start = corners[:, 0, axis, None]

@@ -96,6 +96,18 @@ def syrk(A: Tensor, *, transpose: bool = False, alpha: float = 1.0) -> Tensor:
     return gemm2(A, A, transpose_a=transpose, transpose_b=not transpose, alpha=alpha)
 
 
+@mxnet_op("_linalg_det", "linalg_det")
+def determinant(A: Tensor) -> Tensor:
+    """The determinant of each matrix."""
+    return at_least_vector(core.determinant(A))
+
+
+@mxnet_op("_linalg_inverse", "linalg_inverse")
+def inverse(A: Tensor) -> Tensor:
+    """The inverse of each matrix."""
+    return core.matrix_inverse(A)
+
+
 def _heads(projections: Tensor, heads: int, count: int) -> list[Tensor]:
     """From ``(length, batch, heads * count * depth)`` to ``count`` tensors of ``(batch * heads, length, depth)``."""
     length, batch, _ = projections.shape

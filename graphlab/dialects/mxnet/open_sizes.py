@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from graphlab.dialects.mxnet import creation, sampling  # noqa: F401
+from graphlab.dialects.mxnet import creation, numpy_mode, sampling  # noqa: F401
 from graphlab.dialects.mxnet.attributes import Ints
 from graphlab.dialects.mxnet.registry import SAME_TYPES, MxnetOperator, attributes_of
 from graphlab.ir.graph import Graph
@@ -48,7 +48,8 @@ def _inferring(name: str) -> MxnetOperator:
     return register(replace(plain, name=f"{name}_inferred", aliases=(name,), **fields))
 
 
-_INFERRING = {name: _inferring(name) for name in ("_zeros", "_ones", "_full", "_random_uniform", "_random_normal")}
+_MAKERS = ("_zeros", "_ones", "_full", "_random_uniform", "_random_normal", "_npi_zeros", "_npi_ones")
+_INFERRING = {name: _inferring(name) for name in _MAKERS}
 
 
 def infer_open_sizes(graph: Graph, through_broadcasts: bool = False) -> Graph:

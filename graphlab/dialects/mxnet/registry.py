@@ -19,6 +19,7 @@ from graphlab.ops.registry import Composite, register
 from graphlab.ops.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Input = TypeVar("Input")
 Settings: TypeAlias = Any
 """A node's attributes as a namespace, with defaults for those it was not given."""
 Types: TypeAlias = Sequence[TensorType | None]
@@ -26,7 +27,7 @@ ShapeRule: TypeAlias = Callable[[Settings, TensorType], Mapping[str, Sequence[in
 
 HINTS = frozenset(
     {"ctx", "cudnn_off", "cudnn_tune", "forward_stype", "infer_range", "is_int", "lazy_update", "num_args"}
-    | {"max_calib_range", "min_calib_range", "sparse_grad", "workspace"}
+    | {"max_calib_range", "min_calib_range", "im2col_step", "sparse_grad", "workspace"}
 )
 """Attributes that only tune MXNet's own kernels, or repeat what the node shows. Any operator may be given them."""
 
@@ -126,6 +127,10 @@ class MxnetOperator(Composite):
         return {name: reader_for(annotations[name]) for name in self._defaults}
 
     def _compose(self, *tensors: Tensor | None, **attrs: Any) -> Any:
+        return self.function(*self.match_inputs(tensors, attrs), **attrs)
+
+    def match_inputs(self, tensors: Sequence[Input | None], attrs: Attrs) -> list[Input | None]:
+        """A node's inputs in the positions of the function's parameters, if they are neither too few nor too many."""
         names = self.input_names(attrs)
         if len(tensors) > len(names):  # An input that these attributes leave out may still have kept its place.
             tensors = tuple(tensor for tensor in tensors if tensor is not None)
@@ -136,7 +141,7 @@ class MxnetOperator(Composite):
             raise InputError(f"it was given {len(tensors)} inputs, but takes {', '.join(names) or 'none'}")
         if self.is_variadic and not (rest or given):
             raise InputError("it needs at least one input")
-        return self.function(*map(given.get, self._inputs), *rest, **attrs)
+        return [*map(given.get, self._inputs), *rest]
 
     def _input_types(self, types: Types, attrs: Attrs) -> dict[int, TensorType]:
         if not (self.shapes and (first := types[0])):

@@ -261,12 +261,12 @@ def split(data: Tensor, *, num_outputs: int, axis: int = 1, squeeze_axis: bool =
     return split_v2(data, sections=num_outputs, axis=axis, squeeze_axis=squeeze_axis)
 
 
-def _parts(settings: Settings) -> list[str]:
+def part_names(settings: Settings) -> list[str]:
     names = numbered(settings.sections or len(settings.indices))
     return names if len(names) > 1 else ["output"]
 
 
-@mxnet_op("_split_v2", "split_v2", outputs=_parts)
+@mxnet_op("_split_v2", "split_v2", outputs=part_names)
 def split_v2(
     data: Tensor, *, indices: Ints = (), axis: int = 0, squeeze_axis: bool = False, sections: int = 0
 ) -> list[Tensor]:
