@@ -138,7 +138,8 @@ class LazySubject:
         faults = {node: error.message for node, error in self.errors.items()}
         if isinstance(self.error, GraphlabError) and self.error.node and self.error.node in self.numbers:
             faults[self.error.node] = self.error.message
-        return faults | {node: f"graphlab has no operator {node.op!r}" for node in self._unknown if node not in faults}
+        unknown = {node: node.operator.fault or f"graphlab has no operator {node.op!r}" for node in self._unknown}
+        return faults | {node: reason for node, reason in unknown.items() if node not in faults}
 
     def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
         """What ``compute`` gave, or the error that it raised, the first time that ``key`` was asked for."""

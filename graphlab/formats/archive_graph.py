@@ -6,7 +6,7 @@ names that the rest of graphlab has for them, so whoever renames one makes the r
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from functools import cache
 from typing import Any, TypeAlias, TypeVar, get_args
 
@@ -14,8 +14,9 @@ import numpy as np
 
 from graphlab.formats.archive_attributes import decode, dtype_name, encode, named_dtype
 from graphlab.ir import limits
+from graphlab.ir.broken import mark_broken, missing_output
 from graphlab.ir.constant import Constant
-from graphlab.ir.errors import FormatError
+from graphlab.ir.errors import FormatError, LimitError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Node, Operator, Phase, Port, Value, ValueKind
 from graphlab.ir.source import Source
@@ -25,6 +26,7 @@ from graphlab.ops.registry import operators
 Record: TypeAlias = Mapping[str, Any]
 T = TypeVar("T")
 Key = TypeVar("Key", bound=Hashable)
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def _record(**fields: Any) -> Record:
@@ -106,6 +108,7 @@ class GraphWriter:
         return _record(
             operator=_number(self._operators, operator),
             opaque=type(operator) is Operator and operator.name in operators(operator.dialect),
+            fault=operator.fault,
             name=node.name,
             inputs=inputs,
             outputs=outputs,
@@ -184,8 +187,19 @@ class GraphReader:
         limits.require_within("levels of nesting", depth, limits.NESTING)
         limits.require_within("nodes", len(_field(record, "nodes", list)), limits.NODES)
         values = [self._value(item) for item in _listed(record, "values", dict)]
-        nodes = [self._node(item, values, depth) for item in _listed(record, "nodes", dict)]
-        leaves, outputs = ([values[i] for i in _listed(record, name, int)] for name in ("leaves", "outputs"))
+        leaves = [values[i] for i in _listed(record, "leaves", int)]
+        ready = {*leaves, *(value for value in values if value.constant)}
+        nodes = []
+        for item in _field(record, "nodes", list):
+            try:
+                nodes.append(self._node(_checked(item, dict), values, ready, depth))
+            except LimitError:
+                raise
+            except _MALFORMED as error:
+                nodes.append(self._broken_node(item if isinstance(item, dict) else {}, values, ready, error))
+            ready.update(nodes[-1].outputs)
+        outputs = [values[i] if i < len(values) else Value() for i in _listed(record, "outputs", int)]
+        nodes += [missing_output(value) for value in dict.fromkeys(outputs) if value not in ready]
         examples = {values[leaf]: self._array(array) for leaf, array in _listed(record, "examples", list)}
         names, stream = _listed(record, "output_names", str), _listed(record, "stream", int)
         if any(leaf.kind == "result" for leaf in leaves) or len(names) != len(outputs) or examples.keys() - set(leaves):
@@ -215,15 +229,35 @@ class GraphReader:
         name = _field(record, "name", str)
         return Value(name, declared, kind, constant, made_at=self._source(record), annotations=_annotations(record))
 
-    def _node(self, record: Record, values: Sequence[Value], depth: int) -> Node:
-        inputs, outputs = (tuple(values[i] for i in _listed(record, name, int)) for name in ("inputs", "outputs"))
+    def _broken_node(self, record: Record, values: Sequence[Value], ready: Set[Value], error: Exception) -> Node:
+        """What can be read of a malformed node: its operator's name and its own, and the edges that are sound."""
+
+        def sound(name: str) -> list[Value]:
+            numbers = record[name] if isinstance(record.get(name), list) else []
+            return [values[i] for i in numbers if type(i) is int and 0 <= i < len(values)]
+
+        operator = dict(enumerate(self._operators)).get(n if type(n := record.get("operator")) is int else -1)
+        inputs = tuple(value for value in sound("inputs") if value in ready)
+        outputs = [value for value in dict.fromkeys(sound("outputs")) if value.kind == "result" and value not in ready]
+        node = Node(operator or Operator(name="?", dialect=""), inputs, name=f"{record.get('name', '')!s:.200}")
+        return mark_broken(node, f"its record is damaged: {error!s:.200}").producing(outputs or [Value()])
+
+    def _node(self, record: Record, values: Sequence[Value], ready: Set[Value], depth: int) -> Node:
+        edges = [_listed(record, name, int) for name in ("inputs", "outputs")]
+        if (last := max((*edges[0], *edges[1]), default=-1)) >= len(values):
+            raise ValueError(f"it refers to value {last}, but there are only {len(values)}")
+        inputs, outputs = (tuple(values[i] for i in numbers) for numbers in edges)
+        if early := [value for value in inputs if value not in ready]:
+            raise ValueError(f"it reads {early[0].name!r}, which nothing before it computes")
         if any(value.kind != "result" or value.producer or value.constant for value in outputs):
             raise ValueError("a value has two makers")
         operator, absent = self._operators[_field(record, "operator", int)], _listed(record, "absent", int)
         if max(absent, default=-1) >= len(inputs) + len(absent):
             raise ValueError("an absent input is out of range")
+        if (fault := _field(record, "fault", str)) or record.get("opaque"):
+            operator = Operator(name=operator.name, dialect=operator.dialect, fault=fault)
         node = Node(
-            Operator(name=operator.name, dialect=operator.dialect) if record.get("opaque") else operator,
+            operator,
             inputs,
             {name: decode(item, self._array) for name, item in _field(record, "attrs", dict).items()},
             _field(record, "name", str),

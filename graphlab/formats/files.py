@@ -6,20 +6,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from graphlab.formats import foreign
 from graphlab.formats.storage import HEAD_BYTES, PathLike, as_path, read_bytes, write_together
+from graphlab.ir.broken import faults_of
 from graphlab.ir.errors import FormatError, InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.process import collector_paused
 
 _FORMATS = ".onnx, .graphlab and MXNet's .json"
 _PARAMS_MAGIC = (0x112).to_bytes(8, "little")
-_WEIGHTS_ONLY = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
+_WEIGHTS_ONLY = (".pt", ".pth", ".ckpt", ".bin")
 
 
 @collector_paused
 def load(source: Any, params: Any = None) -> Graph:
     """The graph in a file, or in an ONNX ``ModelProto``."""
-    return _read(source, params)._freed_when_dropped()
+    graph = _read(source, params)
+    if faults := faults_of(graph):
+        others = f" In all, {len(faults)} nodes are broken." * (len(faults) > 1)
+        graph.notes = tuple(dict.fromkeys([f"It cannot run past a broken node, {faults[0]}.{others}", *graph.notes]))
+    return graph._freed_when_dropped()
 
 
 def _read(source: Any, params: Any) -> Graph:
@@ -49,6 +55,10 @@ def _checked_suffix(path: Path) -> str:
         raise FormatError(
             f"'{path}' holds MXNet parameters but no graph; open its symbol: gl.load({symbol!r}, params={path.name!r})"
         )
+    if diagnosis := foreign.by_name(path):
+        raise FormatError(f"'{path}' {diagnosis}")
+    if suffix == ".bin" and (network := path.with_suffix(".xml")).is_file():
+        read_bytes(network, HEAD_BYTES)  # These may be OpenVINO's weights, and then its network says so.
     if suffix in _WEIGHTS_ONLY:
         raise FormatError(
             f"'{path}' is named like a PyTorch checkpoint, which holds weights but no graph; "
@@ -64,6 +74,8 @@ def save(graph: Graph, path: PathLike, opset: int | None = None, inputs: Any = N
     """Write ``graph`` in the format that ``path`` names, completely or not at all."""
     file = as_path(path)
     suffix = file.suffix.lower()
+    if suffix != ".graphlab" and (faults := faults_of(graph)):
+        raise FormatError(f"cannot write '{file}': only a .graphlab file can hold a broken node, as is {faults[0]}")
     if suffix == ".onnx":
         from graphlab.formats.onnx.writer.model import model_files as onnx_files
 

@@ -13,6 +13,7 @@ from typing import BinaryIO, TypeAlias
 
 import numpy as np
 
+from graphlab.formats import foreign
 from graphlab.ir import limits
 from graphlab.ir.errors import FormatError, InputError
 from graphlab.ir.types import Array
@@ -25,7 +26,6 @@ HEAD_BYTES = 512
 _IMPOSTORS = {
     rb"\Z": "is empty; its download or copy may have failed",
     rb"version https://git-lfs": "is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`",
-    rb"(<\?xml[^>]*>)?\s*<net\s": "is an OpenVINO model, which graphlab does not read; open the one it was made from",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|title>|script|meta |\?xml)": (
         "is an HTML or XML page, most likely a server's error page saved in place of the download"
     ),
@@ -51,6 +51,8 @@ def as_path(path: PathLike) -> Path:
 
 def refuse_impostor(file: Path, head: bytes) -> None:
     """Say what a file really is, if its first bytes are those of something that people get in place of a model."""
+    if other_format := foreign.by_signature(file, head):
+        raise FormatError(f"'{file}' {other_format}")
     for pattern, diagnosis in _IMPOSTORS.items():
         if re.match(pattern, head):
             raise FormatError(f"'{file}' {diagnosis}")

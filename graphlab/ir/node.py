@@ -28,6 +28,8 @@ class Operator:
     name: str
     dialect: str
     aliases: tuple[str, ...] = ()
+    fault: str = ""
+    """For a bare operator that stands in a broken node of a file: what is wrong with that node."""
     takes_ordinal: bool = False
     """Whether a call has a position in the random stream, as random and control-flow operators do."""
     measured_inputs: tuple[int, ...] = ()

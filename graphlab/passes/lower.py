@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graphlab.ir.constant import Constant
-from graphlab.ir.errors import GraphlabError, ShapeError, UnsupportedError, as_graphlab_error
+from graphlab.ir.errors import GraphError, GraphlabError, ShapeError, UnsupportedError, as_graphlab_error
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Node, Origin, Value
 from graphlab.ir.types import Array, TensorType
@@ -167,6 +167,8 @@ class Lowering:
             key = [core.call_key()] if operator.takes_ordinal else []
             given = [*(item for item in arguments if item is not None), *key]
             results = builder.emit(_unmistakable(operator), given, node.attrs)
+        elif operator.fault:
+            raise GraphError(operator.fault)
         else:
             raise UnsupportedError(f"graphlab has no {operator.dialect} operator {operator.name!r}")
         outputs: Sequence[Tensor] = [results] if isinstance(results, Tensor) else results

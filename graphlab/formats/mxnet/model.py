@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,8 @@ from graphlab.dialects.mxnet.attributes import DTYPES
 from graphlab.dialects.mxnet.open_sizes import infer_open_sizes
 from graphlab.formats.mxnet import records
 from graphlab.formats.mxnet.params import params_pieces, read_params
-from graphlab.formats.mxnet.roles import is_auxiliary, uses
-from graphlab.formats.mxnet.symbols import read_symbol
+from graphlab.formats.mxnet.reader import read_graph
+from graphlab.formats.mxnet.roles import declare_inputs, is_auxiliary, uses
 from graphlab.formats.mxnet.writer import Writer
 from graphlab.formats.storage import Content, as_path, read_bytes
 from graphlab.ir.constant import Constant
@@ -23,12 +23,13 @@ from graphlab.ir.errors import FormatError, GraphlabError, InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Operator, Value
 from graphlab.ir.phrases import some
-from graphlab.ir.types import Array, PartialType
+from graphlab.ir.types import Array
 
 
 def load_model(path: Path, params: Any = None) -> Graph:
     """A symbol with its parameters: those in the file or mapping ``params``, or else the newest beside it."""
-    symbol = infer_open_sizes(_read(path, read_symbol), through_broadcasts=True)
+    listing = _read(path, records.parse)
+    symbol = infer_open_sizes(read_graph(listing, tolerant=True), through_broadcasts=not listing.is_numpy_mode)
     notes = []
     if params is None and (found := _params_beside(path)):
         params = found[-1]
@@ -39,9 +40,9 @@ def load_model(path: Path, params: Any = None) -> Graph:
     if missing := [leaf.name for leaf in symbol.leaves if leaf.kind == "parameter" and not leaf.constant]:
         reason = f"There is no {_prefix(path)}-EPOCH.params beside it" if params is None else "Some were not given"
         notes.append(f"{reason}, so running it needs the parameters {some(map(repr, missing), 4)}")
-    if unknown := dict.fromkeys(node.op for node in symbol.walk() if type(node.operator) is Operator):
+    if unknown := dict.fromkeys(node.op for node in symbol.walk() if _is_unknown(node.operator)):
         notes.append(f"It cannot run past the operators {some(map(repr, unknown), 4)}, which graphlab does not have")
-    _declare_inputs(symbol.leaves)
+    declare_inputs(symbol, listing.is_numpy_mode)
     notes = [f"{note}." for note in notes]
     return Graph(symbol.nodes, symbol.leaves, symbol.output_values, name=_prefix(path), resizable=True, notes=notes)
 
@@ -61,6 +62,10 @@ def model_files(graph: Graph, path: Path) -> dict[Path, Content]:
     if arrays:
         files[_next_params(path)] = lambda stream: stream.writelines(params_pieces(arrays))
     return files
+
+
+def _is_unknown(operator: Operator) -> bool:
+    return type(operator) is Operator and not operator.fault
 
 
 def _prefix(path: Path) -> str:
@@ -148,13 +153,3 @@ def _conflict(leaf: Value, shape: tuple[int, ...]) -> str | None:
         if key and name in ("weight", "bias") and shape[:1] != (node.attrs[key],):
             return f"{node.title} has {key}={node.attrs[key]}"
     return None
-
-
-def _declare_inputs(leaves: Iterable[Value]) -> None:
-    """Data is float32, unless the symbol says otherwise or the weights that meet it do."""
-    for leaf in leaves:
-        if not leaf.constant and not (leaf.declared and leaf.declared.dtype):
-            layers = [node for node, name in uses(leaf) if name == "data" and node.op != "Embedding"]
-            weights = [value.type for node in layers for value in node.inputs if value.constant and value.type.ndim > 1]
-            dtype = next((type.dtype for type in weights if type.dtype.kind == "f"), np.dtype(np.float32))
-            leaf.declared = PartialType(leaf.declared.shape if leaf.declared else None, dtype)

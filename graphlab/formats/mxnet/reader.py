@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from graphlab.dialects.mxnet.attributes import DTYPES, Ints, reader_for
+from graphlab.dialects.mxnet.numpy_mode.aliases import OWN_VERSIONS
 from graphlab.dialects.mxnet.open_sizes import infer_open_sizes
 from graphlab.dialects.mxnet.registry import MxnetOperator, numbered
 from graphlab.formats.mxnet import bodies
 from graphlab.formats.mxnet.records import VARIABLE, Listing, Record, Reference
 from graphlab.formats.mxnet.roles import classify
 from graphlab.ir import limits
-from graphlab.ir.errors import FormatError, GraphError, GraphlabError
+from graphlab.ir.broken import OUTPUT, faults_of, mark_broken
+from graphlab.ir.errors import FormatError, GraphError, GraphlabError, LimitError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Operator, Value
 from graphlab.ir.types import PartialType
@@ -25,48 +27,65 @@ _DTYPE_BY_NUMBER = {str(number): np.dtype(name) for number, name in enumerate(DT
 _read_shape, _ = reader_for(Ints)
 
 
-def read_graph(listing: Listing) -> Graph:
-    graph = _Reader(_has_gluon_names(listing)).graph(listing, outermost=True)
+def read_graph(listing: Listing, tolerant: bool = False) -> Graph:
+    """If ``tolerant``, a broken record becomes a broken node, and otherwise an error."""
+    graph = _Reader(_has_gluon_names(listing), tolerant).graph(listing, outermost=True)
     for leaf in graph.leaves:
         leaf.kind = classify(leaf)
     return Graph(graph.nodes, graph.leaves, graph.output_values, resizable=True)
 
 
 class _Reader:
-    def __init__(self, scoped: bool) -> None:
-        self._scoped = scoped
+    def __init__(self, scoped: bool, tolerant: bool) -> None:
+        self._scoped, self._tolerant = scoped, tolerant
         self._value_count = 0
         self._unknown: dict[str, Operator] = {}
 
     def graph(self, listing: Listing, outermost: bool = False) -> Graph:
         records = listing.records
         _upgrade(listing)
+        if not self._tolerant and (fault := next((record.fault for record in records if record.fault), None)):
+            raise fault
         order = listing.depth_first()
+        if any(records[number].fault for number in order):  # A broken edge may have been the only way to the rest.
+            order = list(dict.fromkeys([*order, *range(len(records))]))
         counts = dict.fromkeys(order, 1)
         for number, output in [*listing.heads, *(item for reader in order for item in records[reader].inputs)]:
             counts[number] = max(counts[number], output + 1)
-        leaves = {number: _leaf(records[number], outermost) for number in order if records[number].op == VARIABLE}
+        variables = {number: records[number] for number in order if records[number].op == VARIABLE}
+        found = {number: record.checked(_leaf, record, outermost) for number, record in variables.items()}
+        leaves = {number: leaf for number, leaf in found.items() if leaf and not records[number].fault}
         values: dict[int, Sequence[Value]] = {number: [leaf] for number, leaf in leaves.items()}
 
         def value(reference: Reference) -> Value:
             number, output = reference
             if output >= len(values[number]):
                 record = records[number]
-                raise GraphError(f"the graph reads output {output} of {record.name!r}, which has {len(values[number])}")
+                raise GraphError(f"it reads output {output} of {record.name!r}, which has {len(values[number])}")
             return values[number][output]
 
         nodes = []
         for number in sorted(set(order) - set(leaves)):
-            nodes.append(self._node(records[number], tuple(map(value, records[number].inputs)), counts[number]))
+            inputs = [records[number].checked(value, reference) for reference in records[number].inputs]
+            nodes.append(self._node(records[number], tuple(filter(None, inputs)), counts[number]))
             values[number] = nodes[-1].outputs
-        return Graph(nodes, leaves.values(), map(value, listing.heads))
+        outputs = []
+        for number, head in enumerate(listing.heads):
+            stand_in = Record(OUTPUT, f"output{number}")
+            if not (output_value := stand_in.checked(value, head)):
+                nodes.append(self._node(stand_in, tuple(values[head[0]][:1]), 1))
+            outputs.append(output_value or nodes[-1].outputs[0])
+        return Graph(nodes, leaves.values(), outputs)
 
     def _node(self, record: Record, inputs: tuple[Value, ...], outputs_read: int) -> Node:
         operator = operators("mxnet").get(record.op) or self._unknown.setdefault(
             record.op, Operator(name=record.op, dialect="mxnet")
         )
         node = Node(operator, inputs, record.attrs, record.name, annotations=record.annotations or None)
+        graphs: list[Graph] = []
         try:
+            if record.fault:
+                raise record.fault
             graphs = [infer_open_sizes(self.graph(subgraph)) for subgraph in record.subgraphs]
             if record.op in bodies.CONTROL_FLOW:
                 node.attrs, node.bodies = bodies.read_control_flow(record, graphs)
@@ -74,8 +93,14 @@ class _Reader:
             else:
                 node.bodies = bodies.read_inner_graphs(record, graphs)
                 suffixes = _parse(node, outputs_read)
+            if self._tolerant and isinstance(operator, MxnetOperator):
+                operator.match_inputs(inputs, node.attrs)
         except GraphlabError as error:
-            raise error.at(node)  # noqa: B904
+            if not self._tolerant or isinstance(error, LimitError):
+                raise error.at(node)  # noqa: B904
+            inside = (f"in its subgraph, {note}" for graph in graphs for note in faults_of(graph))
+            mark_broken(node, next(inside, error.message))
+            suffixes = _default_suffixes(outputs_read)
         self._value_count += len(suffixes)
         limits.require_within("tensors", self._value_count, limits.NODES)
         if self._scoped:
@@ -99,7 +124,9 @@ def _default_suffixes(count: int) -> list[str]:
 
 
 def _upgrade(listing: Listing) -> None:
-    """Spell out what MXNet left unsaid before 0.9.5."""
+    """Spell out what MXNet leaves unsaid in NumPy mode, and what it did before 0.9.5."""
+    for record in listing.records if listing.is_numpy_mode else ():
+        record.op = OWN_VERSIONS.get(record.op, record.op)
     if listing.version >= 905:
         return
     for record in listing.records[:]:

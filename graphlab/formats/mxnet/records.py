@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from graphlab.ir import limits
+from graphlab.ir.broken import OUTPUT
 from graphlab.ir.errors import FormatError, GraphError
 
 Reference: TypeAlias = tuple[int, int]
@@ -32,6 +33,15 @@ class Record:
     subgraphs: list[Listing] = field(default_factory=list)
     after: list[int] = field(default_factory=list)
     output_count: int = 1
+    fault: FormatError | GraphError | None = None
+    """The first thing that is wrong with the entry. The record has the rest of it."""
+
+    def checked(self, read: Callable[..., Json], *arguments: Any) -> Json | None:
+        try:
+            return read(*arguments)
+        except (FormatError, GraphError) as error:
+            self.fault = self.fault or error
+            return None
 
 
 @dataclass(slots=True)
@@ -41,6 +51,7 @@ class Listing:
     records: list[Record]
     heads: list[Reference]
     version: int = CURRENT_VERSION
+    is_numpy_mode: bool = False
 
     def depth_first(self) -> list[int]:
         """The records that the heads depend on, in the order that gives MXNet its order of variables."""
@@ -81,23 +92,35 @@ def _listing(document: Any, version: int, depth: int) -> Listing:
     limits.require_within("levels of nesting", depth, limits.NESTING)
     entries = _expect(_expect(document, dict, "a graph").get("nodes"), list, "its 'nodes'")
     limits.require_within("nodes and variables", len(entries), limits.NODES)
-    match _expect(document.get("attrs", {}), dict, "its 'attrs'").get("mxnet_version"):
+    attrs = _expect(document.get("attrs", {}), dict, "its 'attrs'")
+    match attrs.get("mxnet_version"):
         case ["int", int(stated)]:
             version = stated
     records = [_record(entry, number, len(entries), version, depth) for number, entry in enumerate(entries)]
     heads = _expect(document.get("heads"), list, "its 'heads'")
     if not heads:
         raise FormatError("the symbol has no outputs")
-    return Listing(records, [_reference(head, "an output", len(entries), len(entries)) for head in heads], version)
+    outputs = []
+    for number, head in enumerate(heads):
+        stand_in = Record(OUTPUT, f"output{number}")
+        outputs.append(stand_in.checked(_reference, head, "an output", len(entries), len(entries)) or (len(records), 0))
+        records += [stand_in] if stand_in.fault else []
+    return Listing(records, outputs, version, attrs.get("is_np_shape") == ["int", 1])
 
 
 def _record(entry: Any, number: int, count: int, version: int, depth: int) -> Record:
-    name = _text(_expect(_expect(entry, dict, f"node {number}").get("name"), str, f"the name of node {number}"))
-    record = Record(_text(_expect(entry.get("op"), str, f"the 'op' of {name!r}")), name)
-    title = f"{record.op} {name!r}"
+    record = Record("", "")
+    entry = record.checked(_expect, entry, dict, f"node {number}") or {}
+    name = record.checked(_expect, entry.get("name"), str, f"the name of node {number}")
+    record.name = f"node{number}" if name is None else _text(name)
+    record.op = _text(record.checked(_expect, entry.get("op"), str, f"the 'op' of {record.name!r}") or "?")
+    title = f"{record.op} {record.name!r}"
 
     def part(key: str, kind: type[Json]) -> Json:
-        return _expect(entry.get(key, kind()), kind, f"the {key!r} of {title}")
+        return (key in entry and record.checked(_expect, entry[key], kind, f"the {key!r} of {title}")) or kind()
+
+    def references(items: list[Any]) -> list[Reference]:
+        return [found for item in items if (found := record.checked(_reference, item, title, number, count))]
 
     for section in ("param", "attr", "attrs"):
         are_annotations = record.op == VARIABLE or (section == "attr" and "param" in entry)
@@ -105,11 +128,12 @@ def _record(entry: Any, number: int, count: int, version: int, depth: int) -> Re
             is_annotation = are_annotations or key.startswith("__") or key.endswith(OLD_ANNOTATIONS)
             table = record.annotations if is_annotation else record.attrs
             table[f"__{key}__" if key in OLD_ANNOTATIONS else _text(key)] = _text(value)
-    record.inputs = [_reference(item, title, number, count) for item in part("inputs", list)]
-    record.after = [_reference([item, 0], title, number, count)[0] for item in part("control_deps", list)]
-    record.subgraphs = [_listing(item, version, depth + 1) for item in part("subgraphs", list)]
+    record.inputs = references(part("inputs", list))
+    record.after = [source for source, _ in references([[item, 0] for item in part("control_deps", list)])]
+    subgraphs = (record.checked(_listing, item, version, depth + 1) for item in part("subgraphs", list))
+    record.subgraphs = list(filter(None, subgraphs))
     if record.op == VARIABLE and (record.inputs or record.after or record.subgraphs):
-        raise GraphError(f"the variable {name!r} has inputs")
+        record.fault = GraphError(f"the variable {name!r} has inputs")
     return record
 
 

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from graphlab.dialects.mxnet.registry import MxnetOperator
+from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value, ValueKind
+from graphlab.ir.types import DType, PartialType
 
 _PARAMETERS = ("weight", "bias", "gamma", "beta", "parameters", "moving_mean", "moving_var")
 _PARAMETER_ENDINGS = tuple(f"_{name}" for name in (*_PARAMETERS, "quantize", "quantize_min", "quantize_max"))
+_END_A_TYPE = ("Cast", "Embedding", "one_hot", "_npi_bitwise", "_npi_equal", "_npi_greater", "_npi_less", "_npi_not")
+_SELECTORS = ("condition", "index", "indices", "length", "sequence_length")
 
 
 def uses(value: Value) -> Iterator[tuple[Node, str]]:
@@ -38,3 +44,35 @@ def classify(leaf: Value) -> ValueKind:
     if is_marked or leaf.name.endswith(_PARAMETER_ENDINGS) or any(name in _PARAMETERS for _, name in found):
         return "parameter"
     return "input"
+
+
+def declare_inputs(graph: Graph, is_numpy_mode: bool) -> None:
+    """Data is float32, unless the symbol says otherwise or the weights that meet it do.
+
+    In NumPy mode, data that is never computed with beside weights, such as token ids, keeps the type it is given in.
+    """
+    is_numpy_mode |= any(node.op.startswith("_np") and node.op != "_np_cumsum" for node in graph.walk())
+    for leaf in graph.leaves:
+        if not leaf.constant and not (leaf.declared and leaf.declared.dtype):
+            dtype = _weights_dtype([node for node, name in uses(leaf) if name == "data" and node.op != "Embedding"])
+            if dtype is None and not (is_numpy_mode and leaf.kind == "input" and not _meets_weights(leaf)):
+                dtype = np.dtype(np.float32)
+            leaf.declared = PartialType(leaf.declared.shape if leaf.declared else None, dtype)
+
+
+def _weights_dtype(layers: list[Node]) -> DType | None:
+    weights = [value.type for node in layers for value in node.inputs if value.constant and value.type.ndim > 1]
+    return next((type.dtype for type in weights if type.dtype.kind == "f"), None)
+
+
+def _meets_weights(leaf: Value) -> bool:
+    """Whether the leaf's element type reaches an operator that also reads a parameter."""
+    pending, seen = [leaf], set[Node]()
+    while pending:
+        for node, name in uses(pending.pop()):
+            if node not in seen and name not in _SELECTORS and not node.op.startswith(_END_A_TYPE):
+                if node.op == "RNN" or any(value.kind == "parameter" for value in node.inputs):
+                    return True
+                seen.add(node)
+                pending += node.outputs
+    return False
