@@ -28,7 +28,7 @@ _FORMATS = (
         "onnxruntime.InferenceSession({path!r}, options)",
     ),
     _Format(
-        (),
+        (".xml",),
         rb"(\xef\xbb\xbf)?(\s|<\?xml[^>]*>|<!--[^>]*>)*<net[\s>]",
         "an OpenVINO model",
         "open the ONNX or PyTorch model that it was made from, or convert it to ONNX with the openvino2onnx package",

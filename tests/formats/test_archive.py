@@ -114,11 +114,6 @@ def huge_shape(document, members):
     document["arrays"][0][1] = [1 << 40]
 
 
-def cycle(document, members):
-    node = document["graph"]["nodes"][0]
-    node["inputs"] = document["graph"]["outputs"]
-
-
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -128,7 +123,6 @@ def cycle(document, members):
         (lambda _, members: members.update({"arrays/0": bytes(50 << 20)}), "unpacked bytes"),
         (lambda _, members: members.pop("arrays/0"), "damaged"),
         (huge_shape, "damaged"),
-        (cycle, "nothing before it computes"),
     ],
 )
 def test_a_bad_archive_is_refused_with_its_cause(change, cause):

@@ -66,6 +66,48 @@ def test_what_is_no_model_is_named(tmp_path):
             gl.load(tmp_path / name)
 
 
+def zipped(*names):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name in names:
+            archive.writestr(name, '{"keras_version": "3.0"}')
+    return buffer.getvalue()
+
+
+FOREIGN = {
+    "m.ort": (b"\x14\0\0\0ORTM" + bytes(16), "ORT-format model.*optimized_model_filepath"),
+    "m.xml": (b'<?xml version="1.0"?>\n<!-- IR -->\n<net name="m">', "OpenVINO model.*convert it to ONNX"),
+    "m.tflite": (b"\x1c\0\0\0TFL3" + bytes(16), "TensorFlow Lite model.*tf2onnx"),
+    "m.keras": (zipped("metadata.json", "config.json"), "Keras model.*format='onnx'"),
+    "m.gguf": (b"GGUF\x03\0\0\0" + bytes(16), "GGUF file.*gguf_file="),
+    "m.safetensors": (b'\x08\0\0\0\0\0\0\0{"w":{}}', "safetensors file.*load_model"),
+    "m.pt2": (zipped("m/data/weights/weight_0"), r"torch\.export\.load\('.*'\)\.module\(\)"),
+}
+
+
+@pytest.mark.parametrize("name", FOREIGN)
+def test_another_format_is_known_by_its_first_bytes(tmp_path, name):
+    for file in (tmp_path / name, tmp_path / "renamed.onnx"):
+        file.write_bytes(FOREIGN[name][0])
+        with pytest.raises(gl.GraphlabError, match=f"' is an? .*{FOREIGN[name][1]}"):
+            gl.load(file)
+
+
+@pytest.mark.parametrize("name", FOREIGN)
+def test_another_format_is_known_by_its_name_unless_its_download_failed(tmp_path, name):
+    for content, cause in ((b"\1\2\3", FOREIGN[name][1]), (IMPOSTORS["Git LFS pointer"], "Git LFS")):
+        (tmp_path / name).write_bytes(content)
+        with pytest.raises(gl.GraphlabError, match=cause):
+            gl.load(tmp_path / name)
+
+
+def test_the_weights_beside_an_openvino_network_are_not_taken_for_pytorchs(tmp_path):
+    (tmp_path / "m.xml").write_bytes(FOREIGN["m.xml"][0])
+    (tmp_path / "m.bin").write_bytes(b"\1\2\3")
+    with pytest.raises(gl.GraphlabError, match="OpenVINO"):
+        gl.load(tmp_path / "m.bin")
+
+
 def test_a_url_is_not_taken_for_a_missing_file():
     with pytest.raises(gl.GraphlabError, match="is a URL"):
         gl.load("https://example.invalid/m.onnx")

@@ -17,11 +17,11 @@ from graphlab.dialects.mxnet.attributes import Ints
 from graphlab.dialects.mxnet.registry import SAME_TYPES, MxnetOperator, attributes_of
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
-from graphlab.ops import core
 from graphlab.ops.core import Tensor
 from graphlab.ops.registry import operators, register
 
 LIKE_AXES = "like_axes"
+_HIGHEST_RANK = 8
 _KEEP_SHAPE = {"BatchNorm", "Cast", "InstanceNorm", "L2Normalization", "LayerNorm", "LeakyReLU", "amp_cast", "softmax"}
 _KEEP_SHAPE |= {"SequenceMask", "SequenceReverse", "log_softmax"}
 _KEEP_BATCH = {"Convolution", "Deconvolution", "Embedding", "Flatten", "FullyConnected", "Pooling", "batch_dot"}
@@ -29,6 +29,8 @@ _ALONG_ONE_AXIS = {"Concat", "SliceChannel", "_split_v2", "expand_dims", "slice_
 
 
 class _Axis(NamedTuple):
+    """``number`` counts from the end where broadcasting has aligned the axes so. ``rank`` may be a guess."""
+
     value: Value
     number: int
     rank: int
@@ -40,25 +42,28 @@ def _inferring(name: str) -> MxnetOperator:
 
     @attributes_of(plain.function)
     def function(*like: Tensor, like_axes: Ints, **attrs: Any) -> Any:
-        sizes = (x.shape[core.normalize_axis(axis, x.ndim)] for x, axis in zip(like, like_axes, strict=True))
+        sizes = (x.shape[axis] if axis >= -x.ndim else 0 for x, axis in zip(like, like_axes, strict=True))
         return plain.function(**attrs | {"shape": tuple(n if n > 0 else next(sizes) for n in attrs["shape"])})
 
     doc = f"``{name}``, in whose shape each 0 stands for the length of an input along one of ``like_axes``."
-    fields: dict[str, Any] = {"function": function, "doc": doc, "measured_inputs": tuple(range(8))}
-    return register(replace(plain, name=f"{name}_inferred", aliases=(name,), **fields))
+    fields: dict[str, Any] = {"function": function, "doc": doc, "measured_inputs": tuple(range(_HIGHEST_RANK))}
+    return register(replace(plain, name=f"_inferred{name}", aliases=(name,), **fields))
 
 
 _MAKERS = ("_zeros", "_ones", "_full", "_random_uniform", "_random_normal", "_npi_zeros", "_npi_ones")
 _INFERRING = {name: _inferring(name) for name in _MAKERS}
 
 
-def infer_open_sizes(graph: Graph, through_broadcasts: bool = False) -> Graph:
-    """Takes over a graph that was just made. A size that nothing settles stays 0."""
+def infer_open_sizes(graph: Graph) -> Graph:
+    """Takes over a graph that was just made. A size that nothing settles stays 0.
+
+    What the array is broadcast with counts last. A symbol's ``+`` broadcasts here, where MXNet's needs equal shapes.
+    """
     waiting = [node for node in graph.nodes if _is_open(node)]
     if not waiting:
         return graph
     nodes = graph.nodes
-    for lenient in (False, True)[: 1 + through_broadcasts]:
+    for lenient in (False, True):
         while waiting:
             settled = _settled(graph, nodes, set(waiting))
             found = {node: sources for node in waiting if (sources := _sources(node, settled, lenient))}
@@ -95,7 +100,7 @@ def _sources(node: Node, settled: Collection[Value], lenient: bool) -> list[_Axi
         pending, seen = deque([start]), {start[:2]}
         while pending and pending[0].value not in settled:
             for axis in _equal_axes(pending.popleft(), lenient):
-                if axis[:2] not in seen and 0 <= axis.number < axis.rank <= 8:
+                if axis[:2] not in seen and axis.number < axis.rank <= _HIGHEST_RANK:
                     seen.add(axis[:2])
                     pending.append(axis)
         if not pending:
@@ -106,7 +111,7 @@ def _sources(node: Node, settled: Collection[Value], lenient: bool) -> list[_Axi
 
 def _equal_axes(axis: _Axis, lenient: bool) -> Iterator[_Axis]:
     """The axes that must be as long as this one, of the values that share a node or a port with it."""
-    value = axis.value
+    value, axis = axis.value, axis._replace(number=axis.number % axis.rank)
     for node in filter(None, (*value.consumers, value.producer)):
         yield from _across_ports(node, axis) if node.bodies else _across(node, axis, lenient)
     if value.graph and (parent := value.graph.parent):
@@ -118,9 +123,12 @@ def _across(node: Node, axis: _Axis, lenient: bool) -> Iterator[_Axis]:
     if not isinstance(operator := node.operator, MxnetOperator):
         return
     name, a, (_, number, rank) = operator.saved_name, operator.settings(node.attrs), axis
-    inputs, outputs, group = node.inputs, node.outputs, ()
-    is_elementwise = operator.types_from_output is SAME_TYPES["types_from_output"]
-    if is_elementwise or (lenient and name.startswith("broadcast_") and len(inputs) == 2):
+    inputs, outputs = node.inputs, node.outputs
+    group: tuple[Value, ...] = ()
+    if name.startswith("broadcast_"):
+        others = (*inputs, *outputs) if lenient and len(inputs) == 2 and name != "broadcast_like" else ()
+        yield from (_Axis(other, number - rank, rank) for other in others if other.kind != "parameter")
+    elif operator.types_from_output is SAME_TYPES["types_from_output"]:
         group = (*inputs, *outputs)
     elif name == "where":
         group = (*inputs[1:], *outputs)

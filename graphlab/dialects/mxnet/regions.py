@@ -20,8 +20,9 @@ from graphlab.ops.interpolation import linear_taps
 
 def _anchor_sizes(stride: int, scales: Floats, ratios: Floats) -> Array:
     """A width and a height for each ratio and scale. They are whole pixels before they are scaled."""
-    widths = np.floor(np.sqrt(np.floor(np.float32(stride**2) / np.float32(ratios))) + 0.5)
-    sizes = np.stack([widths, np.floor(widths * np.float32(ratios) + 0.5)], -1)
+    aspects = np.array(ratios, np.float32)
+    widths = np.floor(np.sqrt(np.floor(stride**2 / aspects)) + 0.5)
+    sizes = np.stack([widths, np.floor(widths * aspects + 0.5)], -1)
     return (sizes[:, None] * np.array(scales)[:, None]).reshape(-1, 2)
 
 

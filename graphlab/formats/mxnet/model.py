@@ -29,7 +29,7 @@ from graphlab.ir.types import Array
 def load_model(path: Path, params: Any = None) -> Graph:
     """A symbol with its parameters: those in the file or mapping ``params``, or else the newest beside it."""
     listing = _read(path, records.parse)
-    symbol = infer_open_sizes(read_graph(listing, tolerant=True), through_broadcasts=not listing.is_numpy_mode)
+    symbol = infer_open_sizes(read_graph(listing, tolerant=True))
     notes = []
     if params is None and (found := _params_beside(path)):
         params = found[-1]
@@ -42,9 +42,17 @@ def load_model(path: Path, params: Any = None) -> Graph:
         notes.append(f"{reason}, so running it needs the parameters {some(map(repr, missing), 4)}")
     if unknown := dict.fromkeys(node.op for node in symbol.walk() if _is_unknown(node.operator)):
         notes.append(f"It cannot run past the operators {some(map(repr, unknown), 4)}, which graphlab does not have")
-    declare_inputs(symbol, listing.is_numpy_mode)
-    notes = [f"{note}." for note in notes]
-    return Graph(symbol.nodes, symbol.leaves, symbol.output_values, name=_prefix(path), resizable=True, notes=notes)
+    graph = Graph(
+        symbol.nodes,
+        symbol.leaves,
+        symbol.output_values,
+        name=_prefix(path),
+        resizable=True,
+        notes=[f"{note}." for note in notes],
+        annotations={records.NUMPY_MODE: "1"} if listing.is_numpy_mode else None,
+    )
+    declare_inputs(graph)
+    return graph
 
 
 def model_files(graph: Graph, path: Path) -> dict[Path, Content]:
@@ -60,7 +68,9 @@ def model_files(graph: Graph, path: Path) -> dict[Path, Content]:
             arrays[f"{'aux' if is_auxiliary(value) else 'arg'}:{name}"] = value.constant.array()
     files: dict[Path, Content] = {path: lambda stream: stream.write(records.unparse(writer.listing).encode())}
     if arrays:
-        files[_next_params(path)] = lambda stream: stream.writelines(params_pieces(arrays))
+        files[_next_params(path)] = lambda stream: stream.writelines(
+            params_pieces(arrays, writer.listing.is_numpy_mode)
+        )
     return files
 
 

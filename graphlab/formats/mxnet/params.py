@@ -44,13 +44,16 @@ def write_params(arrays: Mapping[str, Array] | Sequence[Array]) -> bytes:
     return b"".join(params_pieces(arrays))
 
 
-def params_pieces(arrays: Mapping[str, Array] | Sequence[Array]) -> Iterator[bytes | memoryview]:
+def params_pieces(
+    arrays: Mapping[str, Array] | Sequence[Array], numpy_mode: bool = False
+) -> Iterator[bytes | memoryview]:
+    """MXNet reads V3 in NumPy mode and V2 outside it, and refuses the other."""
     names = [name.encode(errors="backslashreplace") for name in arrays] if isinstance(arrays, Mapping) else []
     yield struct.pack("<QQQ", _MAGIC, 0, len(arrays))
     for array in map(np.asarray, arrays.values() if isinstance(arrays, Mapping) else arrays):
         if array.dtype.name not in DTYPES:
             raise FormatError(f"a .params file cannot hold {array.dtype}")
-        version = _V2 if array.ndim and array.size else _V3  # In V2, these shapes would mean "unknown".
+        version = _V2 if array.ndim and array.size and not numpy_mode else _V3  # To V2, such shapes are unknown.
         kind = DTYPES.index(array.dtype.name)
         yield struct.pack(f"<Iii{array.ndim}qiii", version, _DENSE, array.ndim, *array.shape, 1, 0, kind)
         yield raw_bytes(array)

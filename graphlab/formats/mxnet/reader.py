@@ -29,7 +29,10 @@ _read_shape, _ = reader_for(Ints)
 
 def read_graph(listing: Listing, tolerant: bool = False) -> Graph:
     """If ``tolerant``, a broken record becomes a broken node, and otherwise an error."""
-    graph = _Reader(_has_gluon_names(listing), tolerant).graph(listing, outermost=True)
+    scoped = _has_gluon_names(listing)
+    graph = _Reader(scoped, tolerant).graph(listing, outermost=True)
+    if tolerant and faults_of(graph):  # A broken edge may have been the only way to the nodes before it.
+        graph = _Reader(scoped, tolerant).graph(listing, outermost=True, whole=True)
     for leaf in graph.leaves:
         leaf.kind = classify(leaf)
     return Graph(graph.nodes, graph.leaves, graph.output_values, resizable=True)
@@ -41,14 +44,13 @@ class _Reader:
         self._value_count = 0
         self._unknown: dict[str, Operator] = {}
 
-    def graph(self, listing: Listing, outermost: bool = False) -> Graph:
+    def graph(self, listing: Listing, outermost: bool = False, whole: bool = False) -> Graph:
+        """Unless it is read ``whole``, it has only what its outputs depend on."""
         records = listing.records
         _upgrade(listing)
         if not self._tolerant and (fault := next((record.fault for record in records if record.fault), None)):
             raise fault
-        order = listing.depth_first()
-        if any(records[number].fault for number in order):  # A broken edge may have been the only way to the rest.
-            order = list(dict.fromkeys([*order, *range(len(records))]))
+        order = list(dict.fromkeys([*listing.depth_first(), *range(len(records) * whole)]))
         counts = dict.fromkeys(order, 1)
         for number, output in [*listing.heads, *(item for reader in order for item in records[reader].inputs)]:
             counts[number] = max(counts[number], output + 1)

@@ -16,6 +16,7 @@ Reference: TypeAlias = tuple[int, int]
 Json = TypeVar("Json")
 
 VARIABLE = "null"
+NUMPY_MODE = "is_np_shape"
 CURRENT_VERSION, _OLDEST_VERSION = 10901, 800
 OLD_ANNOTATIONS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
 _JSON_NAMES: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
@@ -105,7 +106,7 @@ def _listing(document: Any, version: int, depth: int) -> Listing:
         stand_in = Record(OUTPUT, f"output{number}")
         outputs.append(stand_in.checked(_reference, head, "an output", len(entries), len(entries)) or (len(records), 0))
         records += [stand_in] if stand_in.fault else []
-    return Listing(records, outputs, version, attrs.get("is_np_shape") == ["int", 1])
+    return Listing(records, outputs, version, attrs.get(NUMPY_MODE) == ["int", 1])
 
 
 def _record(entry: Any, number: int, count: int, version: int, depth: int) -> Record:
@@ -117,7 +118,7 @@ def _record(entry: Any, number: int, count: int, version: int, depth: int) -> Re
     title = f"{record.op} {record.name!r}"
 
     def part(key: str, kind: type[Json]) -> Json:
-        return (key in entry and record.checked(_expect, entry[key], kind, f"the {key!r} of {title}")) or kind()
+        return record.checked(_expect, entry.get(key, kind()), kind, f"the {key!r} of {title}") or kind()
 
     def references(items: list[Any]) -> list[Reference]:
         return [found for item in items if (found := record.checked(_reference, item, title, number, count))]
@@ -176,5 +177,6 @@ def _document(listing: Listing) -> dict[str, Any]:
         "arg_nodes": [number for number, record in enumerate(listing.records) if record.op == VARIABLE],
         "node_row_ptr": row_starts,
         "heads": [[*reference, 0] for reference in listing.heads],
-        "attrs": {"mxnet_version": ["int", listing.version]},
+        "attrs": {"mxnet_version": ["int", listing.version]}
+        | ({NUMPY_MODE: ["int", 1]} if listing.is_numpy_mode else {}),
     }

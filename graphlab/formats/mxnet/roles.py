@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from graphlab.dialects.mxnet.registry import MxnetOperator
+from graphlab.formats.mxnet.records import NUMPY_MODE
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value, ValueKind
 from graphlab.ir.types import DType, PartialType
@@ -46,16 +47,22 @@ def classify(leaf: Value) -> ValueKind:
     return "input"
 
 
-def declare_inputs(graph: Graph, is_numpy_mode: bool) -> None:
+def is_numpy_mode(graph: Graph) -> bool:
+    """Whether MXNet has to be in NumPy mode to run the graph, or was when it saved it."""
+    has_own_operators = any(node.op.startswith("_np") and node.op != "_np_cumsum" for node in graph.walk())
+    return has_own_operators or NUMPY_MODE in graph.annotations
+
+
+def declare_inputs(graph: Graph) -> None:
     """Data is float32, unless the symbol says otherwise or the weights that meet it do.
 
     In NumPy mode, data that is never computed with beside weights, such as token ids, keeps the type it is given in.
     """
-    is_numpy_mode |= any(node.op.startswith("_np") and node.op != "_np_cumsum" for node in graph.walk())
+    keeps_types = is_numpy_mode(graph)
     for leaf in graph.leaves:
         if not leaf.constant and not (leaf.declared and leaf.declared.dtype):
             dtype = _weights_dtype([node for node, name in uses(leaf) if name == "data" and node.op != "Embedding"])
-            if dtype is None and not (is_numpy_mode and leaf.kind == "input" and not _meets_weights(leaf)):
+            if dtype is None and not (keeps_types and leaf.kind == "input" and not _meets_weights(leaf)):
                 dtype = np.dtype(np.float32)
             leaf.declared = PartialType(leaf.declared.shape if leaf.declared else None, dtype)
 

@@ -9,6 +9,7 @@ from graphlab.dialects.mxnet.open_sizes import LIKE_AXES
 from graphlab.dialects.mxnet.registry import MxnetOperator
 from graphlab.formats.mxnet.bodies import CONTROL_FLOW
 from graphlab.formats.mxnet.records import OLD_ANNOTATIONS, VARIABLE, Listing, Record, Reference
+from graphlab.formats.mxnet.roles import is_numpy_mode
 from graphlab.ir.copying import needed_nodes
 from graphlab.ir.errors import GraphlabError, UnsupportedError
 from graphlab.ir.graph import Graph
@@ -21,7 +22,7 @@ class Writer:
     """Lists one graph. ``variables`` has the number of the record for each leaf or constant that became one."""
 
     def __init__(self, graph: Graph, outermost: bool = True) -> None:
-        self.listing = Listing([], [])
+        self.listing = Listing([], [], is_numpy_mode=outermost and is_numpy_mode(graph))
         self.variables: dict[Value, int] = {}
         self._outermost = outermost
         self._references: dict[Value, Reference] = {}
@@ -50,7 +51,8 @@ class Writer:
                 return self.add(Record("_full", value.name, _as_text(attrs)))
         if value.constant and not self._outermost:
             raise UnsupportedError(f"MXNet cannot hold an array inside a subgraph; {_ADVICE}")
-        annotations = {**(value.annotations or {}), **(_declaration(value) if self._outermost else {})}
+        declaration = _declaration(value, -1 if self.listing.is_numpy_mode else 0) if self._outermost else {}
+        annotations = {**(value.annotations or {}), **declaration}
         name = value.name or f"{value.kind}{len(self.variables)}"
         self.variables[value] = self.add(Record(VARIABLE, name, annotations=annotations))
         return self.variables[value]
@@ -93,10 +95,10 @@ def _as_annotation(key: str) -> str:
     return key if key.startswith("__") or key.endswith(OLD_ANNOTATIONS) else f"__{key}__"
 
 
-def _declaration(value: Value) -> dict[str, str]:
+def _declaration(value: Value, unknown_size: int) -> dict[str, str]:
     stated: dict[str, object] = {}
     if value.declared and value.declared.shape:
-        stated["__shape__"] = tuple(size if isinstance(size, int) else 0 for size in value.declared.shape)
+        stated["__shape__"] = tuple(size if isinstance(size, int) else unknown_size for size in value.declared.shape)
     if value.declared and value.declared.dtype is not None and value.declared.dtype.name in DTYPES:
         stated["__dtype__"] = DTYPES.index(value.declared.dtype.name)
     return _as_text(stated)

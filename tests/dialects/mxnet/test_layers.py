@@ -143,3 +143,8 @@ def test_optimizer_steps_update_their_states():
     assert_allclose([weight, momentum], [[3.9], [1.9]], **CLOSE)
     weight, (mean, square) = call_updating("adam_update", [2], [4], [0], [0], lr=0.1, beta1=0.5, beta2=0.75)
     assert_allclose([weight, mean, square], [[1.9], [2], [4]], **CLOSE)
+
+
+def test_the_instances_of_a_softmax_activation_sum_to_one_so_their_sum_has_no_gradient():
+    x = np.random.default_rng(0).normal(size=(2, 3, 4)).astype(np.float32)
+    assert_allclose(gradient("SoftmaxActivation", x), np.zeros_like(x), atol=1e-6)

@@ -104,3 +104,30 @@ def test_multibox_targets_decode_to_the_labelled_boxes():
     chances = [[[0.1, 0.2, 1, 1], [0, 0.8, 0, 0], [0.9, 0, 0, 0]]]
     found = call("_contrib_MultiBoxDetection", chances, offsets, anchors)
     assert_allclose(found[0], [[1, 0.9, 0.1, 0, 0.4, 0.4], [0, 0.8, 0.7, 0.7, 0.9, 1], [-1] * 6, [-1] * 6], atol=1e-6)
+
+
+def test_an_infinity_reaches_only_its_own_cell_of_a_position_sensitive_grid():
+    data = np.ones((1, 1, 2, 2), np.float32)
+    data[0, 0, 0] = -np.inf, np.nan
+    attrs = {"spatial_scale": 1, "output_dim": 1, "pooled_size": 2, "group_size": 1}
+    np.testing.assert_array_equal(call("_contrib_PSROIPooling", data, [[0, 0, 0, 1, 1]], **attrs), data)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "attrs", "message"),
+    [
+        ("_contrib_Proposal", [(2, 24, 2, 2), (2, 48, 2, 2), (2, 3)], {}, "MultiProposal takes a batch"),
+        ("_contrib_Proposal", [(1, 18, 2, 2), (1, 36, 2, 2), (1, 3)], {}, r"cls_prob must be \(1, 24"),
+        ("Correlation", [(1, 1, 4, 4)] * 2, {"max_displacement": 2}, "does not fit"),
+        ("Correlation", [(1, 1, 4, 4)] * 2, {"kernel_size": 2}, "must be odd"),
+        (
+            "_contrib_DeformableConvolution",
+            [(1, 1, 4, 4), (1, 8, 4, 4), (1, 1, 2, 2), (1,)],
+            {"kernel": (2, 2), "num_filter": 1},
+            r"offset must be \(1, 8, 3, 3\)",
+        ),
+    ],
+)
+def test_a_detection_or_flow_operator_names_what_does_not_fit(name, shapes, attrs, message):
+    with pytest.raises(ValueError, match=message):
+        call(name, *(np.ones(shape, np.float32) for shape in shapes), **attrs)

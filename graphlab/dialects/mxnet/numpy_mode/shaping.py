@@ -157,14 +157,16 @@ for _name in ("atleast_1d", "atleast_2d", "atleast_3d"):
 @attributes_of(split_v2)
 def hsplit(data: Tensor, **attrs: Any) -> list[Tensor]:
     """NumPy's ``hsplit``, with the parts' starts as ``_split_v2`` has them."""
-    return split_v2(data, **attrs | {"axis": int(data.ndim > 1)})
+    attrs["axis"] = int(data.ndim > 1)
+    return split_v2(data, **attrs)
 
 
 @mxnet_op("_npi_dsplit", outputs=part_names)
 @attributes_of(split_v2)
 def dsplit(data: Tensor, **attrs: Any) -> list[Tensor]:
     """NumPy's ``dsplit``, with the parts' starts as ``_split_v2`` has them."""
-    return split_v2(data, **attrs | {"axis": 2})
+    attrs["axis"] = 2
+    return split_v2(data, **attrs)
 
 
 def _by_diagonal(name: str, function: Callable[[Tensor, int], Tensor], *names: str) -> None:

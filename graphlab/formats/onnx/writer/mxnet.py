@@ -151,8 +151,10 @@ def _prelu(emit: Emitter, a: Settings, x: Emitted, gamma: Emitted | None = None)
     return emit("Reshape", planes, emit("Shape", x))
 
 
-def _filled(value: float | None, emit: Emitter, a: Settings, *like: Emitted) -> Emitted:
+def _filled(value: float | None, emit: Emitter, a: Settings, *like: Emitted) -> Emitted | None:
     """An array whose open sizes are those of other tensors."""
+    if any(x.shapes and axis < -len(x.sizes) for x, axis in zip(like, a.like_axes, strict=True)):
+        return None
     sizes = (emit("Gather", emit("Shape", x), [axis]) for x, axis in zip(like, a.like_axes, strict=True))
     shape, dtype = emit("Concat", *([n] if n > 0 else next(sizes) for n in a.shape), axis=0), np.dtype(a.dtype)
     return Emitted(emit.full(shape, a.value if value is None else value, dtype), dtype)
