@@ -287,6 +287,7 @@ class GraphReader:
             for role, source, update in _listed(record, "ports", list)
         )
         fits = len(graph.input_values) <= len(ports) <= len(graph.leaves)
+        fits = fits and all((port.source is None) == (port.role == "counter") for port in ports)
         if not fits or max(results, default=-1) >= len(graph.output_values):
             raise ValueError("a body's ports or results do not fit its graph")
         return Body(_field(record, "name", str), graph, ports, results, _field(record, "repeats", bool))

@@ -5,7 +5,9 @@ import json
 import zipfile
 
 import numpy as np
+import onnx
 import pytest
+from onnx.parser import parse_model
 
 import graphlab as gl
 from graphlab.formats.archive import dumps
@@ -35,6 +37,20 @@ def archive_file(folder, change):
     return folder / "net.graphlab"
 
 
+def onnx_file(folder, change):
+    model = parse_model(
+        '<opset_import: ["": 18]> g (float[1, 2] x) => (float[1, 2] y) {'
+        "[a] p = Relu(x) [b] q = Tanh(p) [c] y = Neg(q) }"
+    )
+    change(model.graph)
+    onnx.save(model, folder / "net.onnx")
+    return folder / "net.onnx"
+
+
+def as_b(op, inputs, outputs=("q",), **attributes):
+    return lambda graph: graph.node[1].CopyFrom(onnx.helper.make_node(op, inputs, outputs, "b", **attributes))
+
+
 def with_b(position, **fields):
     return lambda whole: whole["nodes"][position].update(fields)
 
@@ -48,6 +64,11 @@ BREAKS = {
     "MXNet, bad attribute": (mxnet_file, with_b(2, attrs={"act_type": "tanhh"}), "act_type must be"),
     "MXNet, no operator": (mxnet_file, with_b(2, op=None), "'op' of 'b'"),
     "MXNet, loop without a body": (mxnet_file, with_b(2, op="_foreach"), "0 subgraphs"),
+    "ONNX, dangling edge": (onnx_file, as_b("Tanh", ["gone"]), "reads 'gone'"),
+    "ONNX, cycle": (onnx_file, as_b("Add", ["p", "y"]), "cycle"),
+    "ONNX, branch without bodies": (onnx_file, as_b("If", ["p"]), "needs the graphs"),
+    "ONNX, constant without a value": (onnx_file, as_b("Constant", []), "value"),
+    "ONNX, short constant": (onnx_file, as_b("Constant", [], value=onnx.TensorProto(dims=[3], data_type=1)), "damaged"),
     "archive, dangling edge": (archive_file, with_b(1, inputs=[9]), "value 9"),
     "archive, cycle": (archive_file, with_b(1, inputs=[3]), "nothing before it computes"),
     "archive, bad attribute": (archive_file, with_b(1, attrs={"act_type": {"what": 1}}), "damaged"),
@@ -75,6 +96,7 @@ def test_the_broken_node_is_marked_and_the_rest_is_there(tmp_path, case):
     [
         (mxnet_file, lambda whole: whole.update(heads=[[9, 0, 0]])),
         (mxnet_file, lambda whole: whole.update(heads=[[3, 1, 0]])),
+        (onnx_file, lambda graph: setattr(graph.output[0], "name", "gone")),
         (archive_file, lambda whole: whole.update(outputs=[9])),
     ],
 )

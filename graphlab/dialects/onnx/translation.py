@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
@@ -15,8 +16,9 @@ from graphlab.dialects.onnx.definition import OLDEST, dialect_of
 from graphlab.dialects.onnx.ports import connect
 from graphlab.dialects.onnx.protos import pb
 from graphlab.ir import limits
+from graphlab.ir.broken import mark_broken, missing_output
 from graphlab.ir.constant import Constant
-from graphlab.ir.errors import GraphError
+from graphlab.ir.errors import FormatError, GraphError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Operator, Value
 from graphlab.ir.source import Source
@@ -113,16 +115,45 @@ class Translation:
             declared = space.types[name]
             space.define(name, Value(space.prefix + name, declared if space.outer else declared.complete or declared))
         self.names.update(space.values)
+        given = [space.values[name] for name in inputs]
         self.add_nodes(proto.node, space)
-        outputs = [space.find(info.name, "the graph's output") for info in proto.output]
-        leaves = [*(space.values[name] for name in inputs), *space.captured.values(), *parameters]
+        outputs = [self.output(info.name, space) for info in proto.output]
+        leaves = [*given, *space.captured.values(), *parameters]
         names = [space.prefix + info.name for info in proto.output]
         return Graph(space.nodes, leaves, outputs, name=messages.text(proto.name), output_names=names)
 
     def add_nodes(self, nodes: Sequence[pb.NodeProto], space: NameScope) -> None:
         self.names.update(name for node in nodes for name in (node.name, *node.output))
-        for node in _in_running_order(nodes):
-            self.add_node(node, space)
+        for node, is_stuck in _in_running_order(nodes):
+            try:
+                if is_stuck:
+                    raise GraphError("it reads a tensor that cannot be computed before it: the graph has a cycle")
+                self.add_node(node, space)
+            except (LookupError, TypeError, ValueError) as error:
+                has_weights = _subgraphs(node) or any(item.t.external_data for item in node.attribute)
+                if isinstance(error, FormatError) and has_weights:  # Their file may be missing.
+                    raise
+                self.add_broken(node, space, getattr(error, "message", f"it is damaged: {error}"))
+
+    def add_broken(self, proto: pb.NodeProto, space: NameScope, fault: str) -> None:
+        """A node with those of its edges that are sound. Its outputs hide any earlier tensors of their names."""
+        inputs = []
+        for name in proto.input:
+            with contextlib.suppress(GraphError):
+                inputs.append(space.find(name, ""))
+        operator = _operator(dialect_of(proto.domain), messages.text(proto.op_type))
+        name = space.prefix + messages.text(proto.name or self.fresh_name(proto.op_type))
+        made = {item: Value(space.prefix + messages.text(item), space.types.get(item)) for item in proto.output if item}
+        node = Node(operator, tuple(inputs), name=name, scope=space.scope + messages.place_of(proto)[0])
+        space.nodes.append(mark_broken(node, fault).producing([*made.values()] or [Value()]))
+        space.values.update(made)
+
+    def output(self, name: str, space: NameScope) -> Value:
+        try:
+            return space.find(name, "the graph's output")
+        except GraphError:
+            space.nodes.append(missing_output(Value(space.prefix + name, space.types.get(name))))
+            return space.define(name, space.nodes[-1].outputs[0])
 
     def add_node(self, proto: pb.NodeProto, space: NameScope) -> None:
         dialect, name = dialect_of(proto.domain), space.prefix + (proto.name or self.fresh_name(proto.op_type))
@@ -234,8 +265,8 @@ def _names_read(node: pb.NodeProto) -> set[str]:
     return names
 
 
-def _in_running_order(nodes: Sequence[pb.NodeProto]) -> Iterator[pb.NodeProto]:
-    """Producers before their consumers, and otherwise as listed."""
+def _in_running_order(nodes: Sequence[pb.NodeProto]) -> Iterator[tuple[pb.NodeProto, bool]]:
+    """Producers before their consumers, and otherwise as listed. Each comes with whether a cycle made that fail."""
     producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     followers, awaited = defaultdict(list), Counter[int]()
     for index, node in enumerate(nodes):
@@ -243,12 +274,11 @@ def _in_running_order(nodes: Sequence[pb.NodeProto]) -> Iterator[pb.NodeProto]:
             followers[producers[name]].append(index)
             awaited[index] += 1
     ready = [index for index in range(len(nodes)) if not awaited[index]]
-    while ready:
-        index = heapq.heappop(ready)
-        yield nodes[index]
+    stuck = (index for index in range(len(nodes)) if awaited[index] > 0)
+    for _ in nodes:
+        index = heapq.heappop(ready) if ready else next(stuck)
+        yield nodes[index], awaited.pop(index, 0) > 0
         for follower in followers[index]:
             awaited[follower] -= 1
             if not awaited[follower]:
                 heapq.heappush(ready, follower)
-    if stuck := [f"{nodes[i].op_type} {nodes[i].name or ', '.join(nodes[i].output)!r}" for i in +awaited]:
-        raise GraphError(f"the graph has a cycle: {', '.join(stuck[:5])} can never run")

@@ -159,14 +159,15 @@ def test_four_bit_weights_are_dequantized_by_block():
         ("y = Add(x, ghost)", "Add 'Add_0' reads 'ghost'"),
         ("a = Neg(y) y = Neg(a)", "cycle"),
         ("y = Neg(x) y = Abs(x)", "'y' is defined twice"),
-        ("a = Neg(x)", "output reads 'y'"),
+        ("a = Neg(x)", "Output 'y': nothing in the graph computes"),
         ("y = If(x)", "needs the graphs"),
         ("y = Loop(x, x, x) <body = b (int64 i) => (int64 j) { j = Neg(i) }>", "must take 3 inputs"),
     ],
 )
-def test_an_impossible_graph_says_why(body, message):
+def test_an_impossible_graph_opens_and_says_why_it_cannot_run(body, message):
+    graph = gl.load(parse(f"g (float x) => (float y) {{ {body} }}"))
     with pytest.raises(GraphError, match=message):
-        gl.load(parse(f"g (float x) => (float y) {{ {body} }}"))
+        gl.run(graph, [1.0])
 
 
 @pytest.mark.parametrize("dims, message", [([2**40, 2**40], "impossible"), ([-1], "impossible"), ([3], "damaged")])
