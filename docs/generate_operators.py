@@ -45,7 +45,7 @@ Limits:
 
 ## MXNet
 
-These are the operators of `gl.nd`, `gl.sym` and MXNet's files.
+These are the operators of `gl.nd`, `gl.sym` and MXNet's files. Those that start with `_np` are NumPy mode's.
 
 {mxnet}
 

@@ -152,4 +152,7 @@ def _attempts(graph: Graph, needs_shape: bool) -> Iterator[tuple[int, int, Shape
         rank = len(first) - 2 if first and len(first) > 2 else 2
         shapes += [(1, channels, *[side] * rank) for side in _IMAGE_SIDES]
     shapes += [(1, side, side, 3) for side in _IMAGE_SIDES[:8]] + [(1, _SEQUENCE_LENGTH)]
+    unrolled = next((len(node.outputs) for node in graph.nodes if len(node.outputs) > 1), _SEQUENCE_LENGTH)
+    for steps in (_SEQUENCE_LENGTH, unrolled):  # A recurrent network reads tokens or features, in either layout.
+        shapes += [(*axes, *rest) for rest in ((), (first or ())[1:2]) for axes in ((steps, 1), (1, steps))]
     yield from ((_SEQUENCE_LENGTH, _IMAGE_SIDES[0], shape) for shape in shapes)

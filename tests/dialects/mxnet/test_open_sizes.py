@@ -22,6 +22,12 @@ def test_a_network_and_its_export_take_any_batch(tmp_path, name):
         assert_allclose(outputs[0], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["rnn: lstm", "rnn: bidirectional", "rnn: zoneout", "rnn: gluon"])
+def test_a_network_is_exported_without_being_told_its_shapes(tmp_path, name):
+    load(name, tmp_path).save(tmp_path / "net.onnx")
+    assert_as_in_mxnet(name, onnxruntime.InferenceSession(tmp_path / "net.onnx").run(None, arrays(name, "inputs")))
+
+
 def test_the_debugger_shows_a_begin_state(tmp_path):
     graph = load("rnn: lstm", tmp_path)
     debugger = gl.debug(graph, arrays("rnn: lstm", "inputs"))

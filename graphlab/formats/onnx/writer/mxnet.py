@@ -31,6 +31,7 @@ def ignores_shapes(node: Node) -> bool:
     return isinstance(operator, MxnetOperator) and (
         operator.types_from_output is SAME_TYPES["types_from_output"]
         or (operator.saved_name.startswith("broadcast_") and operator.saved_name != "broadcast_like")
+        or (node.op.startswith("_npi_") and (node.op.endswith("_scalar") or "lhs" in operator.input_names(node.attrs)))
         or (operator.saved_name in ("Cast", "LeakyReLU", "MakeLoss", "make_loss") and len(node.inputs) == 1)
     )
 
