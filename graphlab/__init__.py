@@ -14,7 +14,7 @@ from graphlab.ir import supplied
 
 if TYPE_CHECKING:  # For editors. At run time, each name is imported when it is first used.
     from graphlab import autograd, nd, random, sym
-    from graphlab.api.checking import compare, profile, ranges, sweep
+    from graphlab.api.checking import compare, profile, ranges, shrink, sweep
     from graphlab.api.compiling import partition, resources, unroll
     from graphlab.api.debugging import debug, find_nan
     from graphlab.api.quantizing import quantize
@@ -51,7 +51,7 @@ _HOMES = {
     "api.compiling": "partition resources unroll",
     "api.quantizing": "quantize",
     "api.debugging": "debug find_nan",
-    "api.checking": "compare profile ranges sweep",
+    "api.checking": "compare profile ranges shrink sweep",
     "api.showing": "save_html show",
     "api.tracing": "trace",
     "frontend.functions.register_op": "register_op",
@@ -71,8 +71,8 @@ _NAMES = {name: home for home, names in _HOMES.items() for name in names.split()
 __all__ = [
     "Graph", "GraphlabError", "Request", "Selector", "ShapeError", "TensorType", "asarray", "autograd", "compare",
     "compile", "cpu", "debug", "find_nan", "gpu", "hybridize", "load", "nd", "partition", "profile", "quantize",
-    "random", "ranges", "record", "register_op", "resources", "run", "save_html", "scope", "show", "sweep", "sym",
-    "trace", "unroll",
+    "random", "ranges", "record", "register_op", "resources", "run", "save_html", "scope", "show", "shrink", "sweep",
+    "sym", "trace", "unroll",
 ]  # fmt: skip
 
 

@@ -23,6 +23,7 @@ from graphlab.api.checking import compare, profile
 from graphlab.api.debugging import debug, find_nan
 from graphlab.api.showing import show
 from graphlab.backends import NAMES
+from graphlab.debugger.comparison.engines import ENGINES
 from graphlab.frontend.arrays.base_array import BaseArray
 from graphlab.frontend.capture.recording import record
 from graphlab.ir.display import Displayable
@@ -61,7 +62,7 @@ class GraphMagics(Magics):
     @arguments.argument("--height", type=int, help="in pixels")
     @arguments.argument("--supported", help="partition: an accelerator's operators, as in Conv,Relu, or a set's name")
     @arguments.argument("--backward", action="store_true", help="debug and nan: include the backward pass")
-    @arguments.argument("--against", help="compare: a backend, onnxruntime, a path, or a variable")
+    @arguments.argument("--against", help="compare: a backend, onnxruntime, openvino, a path, or a variable")
     @arguments.argument("--tolerance", type=float, help="compare: the error that is still no fault")
     @no_var_expand
     @line_cell_magic
@@ -149,7 +150,7 @@ class GraphMagics(Magics):
         elif command == "profile":
             report = profile(thing, given, **running)
         else:
-            is_engine = options.against in (None, *NAMES, "onnxruntime")
+            is_engine = options.against in (None, *NAMES, *ENGINES)
             against = options.against if is_engine else self._evaluate(options.against)
             report = compare(thing, given, against, tolerance=options.tolerance, **running)
         return show(

@@ -4,19 +4,29 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from numbers import Real
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from graphlab.api.arguments import as_graph, as_plan
-from graphlab.debugger.comparison.attribution import attribute
+from graphlab.debugger.comparison.dump_side import dump_side
+from graphlab.debugger.comparison.engines import ENGINES, side_of_engine
+from graphlab.debugger.comparison.graph_side import graph_side
+from graphlab.debugger.comparison.metrics import as_metric
 from graphlab.debugger.comparison.result import Comparison
-from graphlab.debugger.comparison.sides import Reference, dump_side, graph_side, onnxruntime_side
+from graphlab.debugger.comparison.sides import Reference, Side
+from graphlab.debugger.comparison.verdict import compare_with
 from graphlab.debugger.precision.ranges import Ranges, measure_ranges
 from graphlab.debugger.reports.profile import Profile, profile_plan
+from graphlab.debugger.shrinking.search import smallest_failing
 from graphlab.debugger.sweep.local import sweep_here
 from graphlab.ir.errors import InputError
-from graphlab.runtime.inputs import feeds_for
-from graphlab.runtime.plan import Plan
+from graphlab.ir.graph import Graph
+from graphlab.ir.types import Array
+from graphlab.runtime.inputs import feeds_for, read_arrays
+from graphlab.runtime.plan import Feeds, Plan
 
 
 def compare(
@@ -24,15 +34,18 @@ def compare(
     inputs: Any = None,
     against: Any = None,
     *,
+    metric: Any = "relative",
     tolerance: float | None = None,
     match: Mapping[str, str] | None = None,
     backend: str | None = None,
     training: bool | None = None,
 ) -> Comparison:
-    """Compare ``graph`` on the NumPy backend with another engine, and name the nodes where they part.
+    """Compare ``graph`` with another engine, and name the nodes where they part, the most harmful first.
 
-    ``against`` is a backend's name (by default ``backend``), ``"onnxruntime"``, another graph (run on ``backend``),
-    a ``torch.nn.Module``, or a mapping from tensor names to arrays. ``match`` maps this graph's names to theirs.
+    ``against`` is a backend's name (by default ``backend``), ``"onnxruntime"``, ``"openvino"``, a function
+    ``run(path, inputs)`` that runs an ONNX file, another graph (run on ``backend``), a ``torch.nn.Module``, or
+    arrays by name. ``match`` maps this graph's names to theirs. ``metric`` measures harm at the outputs:
+    ``"relative"``, ``"cosine"``, ``"kl"``, or a function of the two lists of outputs.
 
     >>> import graphlab as gl
     >>> y = gl.sym.negative(gl.sym.abs(gl.sym.var("x"), name="size"), name="y")
@@ -43,28 +56,58 @@ def compare(
         raise InputError(f"tolerance must be a number that is not negative, not {tolerance!r}")
     if not isinstance(match or {}, Mapping):
         raise InputError(f"match= maps this graph's names to the other side's, but got {type(match).__name__}")
-    match = match or {}
-    is_engine = against is None or (isinstance(against, str) and against.isidentifier())
-    if match and is_engine:
-        raise InputError("match= is of no use against an engine, which runs this very graph")
-    graph = graph if isinstance(graph, Plan) else as_graph(graph)
-    plan = as_plan(graph, "numpy", training)
+    measure, plan = as_metric(metric), as_plan(graph, backend, training)
     feeds = feeds_for(plan.graph, inputs)
+    against = plan.backend.name if against is None else against
+    make_side = _other_side(plan, feeds, against, match or {}, backend, training)
+    is_ours = isinstance(against, str) and against == plan.backend.name
+    return compare_with(plan, feeds, make_side, tolerance, measure, checks_backend=not is_ours)
+
+
+def _other_side(
+    plan: Plan, feeds: Feeds, against: Any, match: Mapping[str, str], backend: str | None, training: bool | None
+) -> Callable[[Reference], Side]:
+    if isinstance(against, str | PathLike) and Path(against).suffix.lower() == ".npz":
+        against = read_arrays(against)
     if isinstance(against, Mapping):
-        side = dump_side(reference := Reference(plan, feeds), against, match)
-    elif isinstance(against, str) and against == "onnxruntime":
-        side = onnxruntime_side(reference := Reference(plan, feeds))
-    elif "torch" in sys.modules and isinstance(against, sys.modules["torch"].nn.Module):
+        if against and not match and against.keys() <= set(plan.graph.inputs) - set(plan.graph.outputs):
+            theirs = {**{leaf.name: array for leaf, array in feeds.items()}, **against}
+            return partial(graph_side, plan=plan, given=(), match={}, feeds=feeds_for(plan.graph, theirs))
+        return partial(dump_side, dump=against, match=match)
+    if "torch" in sys.modules and isinstance(against, sys.modules["torch"].nn.Module):
         from graphlab.debugger.comparison.torch_side import torch_side
 
-        side = torch_side(reference := Reference(plan, feeds), against, match)
-    elif callable(against) and not hasattr(against, "graph"):
-        raise InputError("against= takes no function: trace it with gl.trace, or give its results by name in a dict")
-    else:
-        other = as_plan(graph, against or backend, training) if is_engine else as_plan(against, backend, training)
-        given = {leaf for leaf, array in feeds.items() if array is not plan.graph.examples.get(leaf)}
-        side = graph_side(reference := Reference(plan, feeds), other, given, match)
-    return attribute(reference, side, tolerance)
+        return partial(torch_side, module=against, match=match)
+    is_named = isinstance(against, str) and against.isidentifier()
+    is_function = callable(against) and not hasattr(type(against), "graph") and not hasattr(against, "graph")
+    if match and (is_named or is_function):
+        raise InputError("match= is of no use against an engine, which runs this very graph")
+    if is_function or (is_named and against in ENGINES):
+        if plan.options.training:
+            raise InputError(
+                "training=True is of no use against an engine, which is given the graph as it was recorded"
+            )
+        return side_of_engine(against)
+    other = as_plan(plan, against) if is_named else as_plan(against, backend, training)
+    given = {leaf for leaf, array in feeds.items() if array is not plan.graph.examples.get(leaf)}
+    return partial(graph_side, plan=other, given=given, match=match)
+
+
+def shrink(graph: Any, inputs: Any, fails: Callable[[Graph, dict[str, Array]], Any]) -> Graph:
+    """The smallest graph found for which ``fails(graph, inputs)`` is still true. It remembers those inputs.
+
+    Nodes, loop iterations and sizes are cut, and a tensor that is cut off becomes an input with its real value.
+
+    >>> import graphlab as gl
+    >>> y = gl.sym.exp(gl.sym.log(gl.sym.var("x") - 2, name="logarithm"))
+    >>> small = gl.shrink(y, {"x": [5, 1, 4]}, gl.find_nan)
+    >>> small.nodes, list(small.example_inputs().values())
+    ([<Node log 'logarithm'>], [array([-1.], dtype=float32)])
+    """
+    if not callable(fails):
+        raise InputError(f"fails must be a function of a graph and inputs, not {type(fails).__name__}")
+    graph = as_graph(graph)
+    return smallest_failing(graph, feeds_for(graph, inputs), fails)
 
 
 def ranges(graph: Any, batches: Iterable[Any], *, backend: str | None = None, training: bool | None = None) -> Ranges:

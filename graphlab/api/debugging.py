@@ -64,6 +64,7 @@ def find_nan(
 ) -> search.Finding:
     """Follow a NaN or infinity in the outputs, or with ``backward`` in the gradients, back to where it began.
 
+    An overflow that leaves an output finite but wrong is found too.
     If they are clean but a NaN was made or given and then masked, that is reported with ``reaches_output=False``.
 
     >>> import graphlab as gl
@@ -73,10 +74,10 @@ def find_nan(
     ('root', (x[1] = -1,), True)
     """
     plan = as_plan(graph, backend, training)
-    heads = _heads(plan.graph, backward, head_gradients)
-    return search.find_nan(
-        Timeline(Execution.start(plan, feeds_for(plan.graph, inputs), budget=WATCHING_BUDGET), heads)
-    )
+    heads, feeds = _heads(plan.graph, backward, head_gradients), feeds_for(plan.graph, inputs)
+    if not backward and (clear := search.find_nan_quickly(plan, feeds)) is not None:
+        return clear
+    return search.find_nan(Timeline(Execution.start(plan, feeds, budget=WATCHING_BUDGET), heads))
 
 
 def _heads(graph: Graph, backward: bool, given: Any) -> list[Array | None] | None:

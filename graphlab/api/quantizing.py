@@ -48,7 +48,8 @@ def quantize(
     plan = as_plan(graph, backend, training)
     if isinstance(exclude, str) or not isinstance(exclude, Iterable):
         exclude = [] if exclude is None else [exclude]
-    excluded = {node for item in exclude for node in _excluded(plan.graph, item)}
+    places = [place for item in exclude for place in getattr(item, "mended_at", ()) or [item]]
+    excluded = {node for item in places for node in _excluded(plan.graph, item)}
     limit = 2 ** (weight_bits - 1) - 1 if weight_bits else plan.backend.int8_weight_limit
     choose_grid = partial(activation_grid, method=method, activations=activations, percentile=percentile)
     return calibrate_and_quantize(plan, batches, excluded, choose_grid, limit)._freed_when_dropped()

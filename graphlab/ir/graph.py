@@ -225,7 +225,12 @@ class Graph(Displayable):
         return dict(nodes), inner | values
 
     def example_inputs(self, **sizes: int | Sequence[int]) -> dict[str, Array]:
-        """Harmless random inputs. A keyword is a named dimension with its size, or an input with its shape."""
+        """The inputs that it remembers, or else harmless random ones.
+
+        A keyword is a named dimension with its size, or an input with its shape, and asks for random ones.
+        """
+        if self.examples and not sizes and self.examples.keys() >= set(self.input_values):
+            return {leaf.name: array.copy() for leaf, array in self.examples.items()}
         return dict(supplied("example_inputs")(self, sizes))
 
     def extract(self, inputs: Sequence[NodeLike], outputs: Sequence[NodeLike]) -> Graph:

@@ -5,9 +5,12 @@ from __future__ import annotations
 import difflib
 from collections.abc import Mapping, Sequence, ValuesView
 from os import PathLike
+from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from graphlab.ir.errors import InputError, ShapeError
 from graphlab.ir.graph import Graph, the_only
@@ -62,11 +65,21 @@ def is_shape(item: Any) -> bool:
     return isinstance(item, tuple) and all(isinstance(size, int | np.integer) for size in item)
 
 
+def read_arrays(path: str | PathLike[str]) -> dict[str, Array]:
+    try:
+        with open(Path(path).expanduser(), "rb") as file, NpzFile(file) as arrays:
+            return dict(arrays)
+    except (OSError, ValueError, EOFError, BadZipFile) as error:
+        raise InputError(f"cannot read {str(path)!r} as an .npz file of arrays: {error}") from error
+
+
 def _assign(graph: Graph, inputs: Any) -> dict[Value, Any]:
     if inputs is None:
         return {}
     if isinstance(inputs, str | PathLike):
-        raise InputError(f"inputs are arrays, not the path {str(inputs)!r}; read an .npz file with dict(np.load(path))")
+        inputs = read_arrays(inputs)
+        if list(inputs) == [f"arr_{number}" for number in range(len(inputs))] != graph.inputs:  # Saved without names.
+            inputs = list(inputs.values())
     if isinstance(inputs, Mapping):
         leaves: dict[str, list[Value]] = {}
         for leaf in graph.leaves:

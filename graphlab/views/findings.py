@@ -40,6 +40,7 @@ def compare_view(subject: Subject, settings: Settings) -> View:
         return 0.0 if error <= tolerance else 0.4 + 0.3 * math.log10(min(error / tolerance, 100))
 
     rows = sorted(comparison.rows, key=lambda row: -errors[row.node])
+    rows = rows if settings.error == "total" else list(dict.fromkeys([*comparison.culprits, *rows]))
     worst = max(filter(math.isfinite, errors.values()), default=0.0) or 1.0
     lengths = {node: min(1.0, error / worst) for node, error in errors.items()}
     overlay = Overlay(
@@ -52,7 +53,8 @@ def compare_view(subject: Subject, settings: Settings) -> View:
     regions = render(
         "compare", subject, settings, comparison=comparison, rows=rows, errors=errors, lengths=lengths, scale=scale
     )
-    return View(overlay, regions, comparison.culprits[0].node if comparison.culprits else None)
+    named = comparison.culprits[0] if comparison.culprits else comparison.magnifier
+    return View(overlay, regions, named.node if named else None)
 
 
 def ranges_view(subject: Subject, settings: Settings) -> View:

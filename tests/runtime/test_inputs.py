@@ -24,7 +24,16 @@ def test_pytorch_tensors_are_taken_unless_they_have_no_data():
         gl.run(MODEL, [torch.ones(2, device="meta"), [0, 1]])
 
 
-def test_a_path_is_not_taken_for_inputs(tmp_path):
-    for path in ("x", tmp_path / "inputs.npz"):
-        with pytest.raises(gl.GraphlabError, match=r"not the path.*np\.load"):
+def test_inputs_may_be_an_npz_file_with_or_without_names(tmp_path):
+    np.savez(tmp_path / "named.npz", x=np.float32([-1, 2]))
+    np.savez_compressed(tmp_path / "unnamed.npz", np.float32([-1, 2]))
+    for path in (tmp_path / "named.npz", str(tmp_path / "unnamed.npz")):
+        np.testing.assert_array_equal(gl.run(gl.sym.relu(gl.sym.var("x")), path), [[0, 2]])
+
+
+def test_a_path_that_holds_no_arrays_is_explained(tmp_path):
+    np.save(tmp_path / "one.npy", [1])
+    np.savez(tmp_path / "pickled.npz", x=np.array([{}]))
+    for path in ("x", tmp_path / "one.npy", tmp_path / "pickled.npz"):
+        with pytest.raises(gl.GraphlabError, match=r"cannot read .* as an \.npz file"):
             gl.run(gl.sym.relu(gl.sym.var("x")), path)

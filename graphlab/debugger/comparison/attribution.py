@@ -6,13 +6,24 @@ takes the place of the reference's. What then differs at a node began there.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Set
+from collections import defaultdict
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
 
-from graphlab.debugger.comparison.difference import ROUNDING, distance, relative_error, without_mask
-from graphlab.debugger.comparison.result import Comparison, NodeError, OutputError
+from graphlab.debugger.comparison.difference import (
+    ROUNDING,
+    differ_by_ties,
+    distance,
+    has_mask,
+    relative_error,
+    without_mask,
+)
+from graphlab.debugger.comparison.draws import is_random
+from graphlab.debugger.comparison.harm import Change
+from graphlab.debugger.comparison.hidden import HiddenChain, Magnifier
+from graphlab.debugger.comparison.result import NodeError
 from graphlab.debugger.comparison.sides import Reference, Side
 from graphlab.debugger.replay.itinerary import sources
 from graphlab.debugger.replay.nesting import Address, Iteration, gives_its_bodies_results, rounds_its_bodys_result
@@ -21,42 +32,19 @@ from graphlab.ir.node import Node, Value
 from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array
 
-TOLERANCE = 1e-3
-_HALF_TOLERANCE = 2e-2
-_INT8_TOLERANCE, _INT8_OUTPUT_TOLERANCE = 1e-2, 0.1
-"""For one int8 model on two engines, which may round a value that is halfway between two levels either way."""
 
+class Attribution:
+    """``rows`` has each node's errors, and ``changes`` has those of its own errors that exceed the tolerance."""
 
-def attribute(reference: Reference, side: Side, tolerance: float | None) -> Comparison:
-    """By default the tolerance suits the narrowest floats on either side."""
-    notes, output_tolerance = list(side.notes), tolerance
-    if tolerance is None:
-        dtypes = {array.dtype.name for tensors in (reference.tensors, side.tensors) for array in tensors.values()}
-        tolerance = output_tolerance = TOLERANCE if dtypes.isdisjoint(("float16", "bfloat16")) else _HALF_TOLERANCE
-        if side.is_same_model and reference.rounds_to_8_bits:
-            tolerance, output_tolerance = max(tolerance, _INT8_TOLERANCE), _INT8_OUTPUT_TOLERANCE
-            notes.append(f"Rounding to 8 bits magnifies noise, so the outputs may differ by {output_tolerance:g}.")
-    assert output_tolerance is not None
-    walk = _Walk(reference, side, tolerance)
-    for node, iteration in reference.calls:
-        walk.visit(node, iteration)
-    graph = reference.graph
-    outputs = []
-    for name, value, found in zip(graph.outputs, graph.output_values, side.outputs, strict=True):
-        error = None if found is None else walk.total_error((value, ()), found)
-        outputs.append(OutputError(name, value.producer, error, error is not None and error <= output_tolerance))
-    for output, expected in zip(outputs, reference.outputs, strict=True):
-        if output.ok and expected.dtype.kind == "f" and np.isnan(expected).any():
-            notes.append(f"Both sides have NaN in {output.name!r}; gl.find_nan shows where that began.")
-    rows = [replace(row, covers=walk.covers(row.node)) for row in walk.rows.values()]
-    return Comparison(graph, side.title, tolerance, rows, outputs, side.unmatched, side.rewired, tuple(notes))
-
-
-class _Walk:
     def __init__(self, reference: Reference, side: Side, tolerance: float) -> None:
         self.reference, self.side, self.tolerance = reference, side, tolerance
         self.nesting = reference.evaluator.nesting
         self.rows: dict[Node, NodeError] = {}
+        self.changes: defaultdict[Node, list[Change]] = defaultdict(list)
+        self.own_errors: dict[Address, float] = {}
+        self.apart_from_masks: defaultdict[Node, float] = defaultdict(float)
+        """A node's own error if all numbers far below zero are taken to be one mask."""
+        self.hidden_magnifiers: dict[Address, Magnifier] = {}
         self._mixed: dict[Address, Array] = {}
         """The reference's values on the other side's activations, where they differ from its own."""
         self._noise: dict[Address, float] = {}
@@ -64,43 +52,82 @@ class _Walk:
         self._entered = {level.holder for value in self._shown for level in self.nesting.levels(value)}
         self._explained: set[tuple[Node, Iteration]] = set()
         self._covered: set[Node] = set()
+        for node, iteration in reference.calls:
+            self._visit(node, iteration)
+        self.rows = {node: replace(row, covers=self._covers(node)) for node, row in self.rows.items()}
 
-    def visit(self, node: Node, iteration: Iteration) -> None:
+    def _visit(self, node: Node, iteration: Iteration) -> None:
         levels = self.nesting.levels(node)
         if levels and levels[-1].holder not in self._entered:
             return
-        addresses = [(value, iteration) for value in node.outputs]
-        own = total = 0.0
-        for address, expected in zip(addresses, self._evaluate(node, iteration), strict=True):
-            found = self.side.tensors.get(address)
-            if found is None or address not in self.reference.tensors:
-                if expected is not None and expected is not self.reference.tensors.get(address):
+        self._judge_roundings(node, iteration)
+        addresses, row = [(value, iteration) for value in node.outputs], NodeError(node, 0.0, 0.0, iteration)
+        results = self._evaluate(node, iteration)
+        for address, expected in zip(addresses, results, strict=True):
+            found, held = self.side.tensors.get(address), self.reference.tensors.get(address)
+            if found is None or held is None:
+                if expected is not None and expected is not held:
                     self._mixed[address] = self.reference.spill.keep(expected)
                 continue
-            if expected is not None:
-                own = max(own, self._own_error(node, address, expected, found))
-            total = max(total, self.total_error(address, found))
+            own = 0.0
+            if expected is not None and address not in self.reference.draws:
+                own = self.own_errors[address] = self._own_error(node, address, expected, found)
+                if own > self.tolerance:
+                    self._note_change(node, address, expected, found, own)
+                    row = replace(row, cause=row.cause or self._cause(node, address, expected, found, results))
+            total = own if expected is held and own <= self.tolerance else self.total_error(address, found)
+            row = replace(row, own_error=max(row.own_error, own), total_error=max(row.total_error, total))
         if any(address in self.side.tensors for address in addresses):
-            self._record(NodeError(node, total, own, iteration))
+            self._record(replace(row, mended_at=(node,) * (row.own_error > self.tolerance)))
 
-    def total_error(self, address: Address, found: Array) -> float:
-        return self._error(address[0], self.reference.array(address), found, self._noise.get(address, 0.0))
+    def _note_change(
+        self, node: Node, address: Address, expected: Array, found: Array, error: float, reader: Node | None = None
+    ) -> None:
+        if (region := self.side.regions.get(address)) and expected.shape == found.shape:
+            found, part = expected.copy(), found[region]
+            found[region] = part
+        self.changes[node].append(Change(*address, self.reference.spill.keep(expected), found, reader))
+        unmasked = relative_error(expected, found, masks_agree=True) if has_mask(expected) else error
+        self.apart_from_masks[node] = max(self.apart_from_masks[node], unmasked)
 
-    def _error(self, value: Value, expected: Array, found: Array, noise: float = 0.0) -> float:
-        """An index, a count or a token that is nearly right is wholly wrong."""
+    def _judge_roundings(self, reader: Node, iteration: Iteration) -> None:
+        """A rounding belongs to the node that made the tensor, though it is mended where that is read."""
+        for address in ((value, iteration) for value in dict.fromkeys(reader.inputs)) if self.side.roundings else ():
+            rounding, plain = self.side.roundings.get((reader, address)), self.activation(address)
+            if rounding and plain is not None and rounding.maker in self.rows:
+                error = relative_error(plain, rounding.array)
+                if error > self.tolerance:
+                    self._note_change(rounding.maker, address, plain, rounding.array, error, reader)
+                cause = f"Its result is rounded before {reader.title} reads it." * (error > self.tolerance)
+                mended_at = (reader,) * bool(cause)
+                self._record(NodeError(rounding.maker, 0.0, error, iteration, cause=cause, mended_at=mended_at))
+
+    def total_error(self, address: Address, found: Array, ours: Array | None = None) -> float:
+        ours = self.reference.array(address) if ours is None else ours
+        return self._error(address, ours, found, self._noise.get(address, 0.0))
+
+    def _error(self, address: Address, expected: Array, found: Array, noise: float = 0.0) -> float:
+        if (region := self.side.regions.get(address)) and expected.shape == found.shape:
+            expected, found = expected[region], found[region]
+        return self.error_of(address[0], expected, found, noise)
+
+    def error_of(self, value: Value, expected: Array, found: Array, noise: float = 0.0) -> float:
+        """An index, a count, a label or a token that is nearly right is wholly wrong."""
         error = relative_error(expected, found, noise)
+        if error and value in self.reference.levels:
+            return 0.0 if differ_by_ties(expected, found) else error
         return max(error, 1.0) if error and self._is_exact(value, expected) else error
 
     def _is_exact(self, value: Value, array: Array) -> bool:
         if array.dtype.kind == "f":
             return value.producer is not None and value.producer.operator.gives_float_indices and not (array % 1).any()
-        are_levels = array.itemsize == 1 or (array.itemsize < 8 and self.reference.rounds_to_8_bits)
-        return array.dtype.kind in "iu" and not are_levels
+        return array.dtype.kind in "iu" and not (array.itemsize < 8 and self.reference.rounds_to_8_bits)
 
     def _record(self, row: NodeError) -> None:
         before = self.rows.get(row.node, row)
         worst = row if row.own_error > before.own_error else before
-        self.rows[row.node] = replace(worst, total_error=max(row.total_error, before.total_error))
+        mended_at = tuple(dict.fromkeys(before.mended_at + row.mended_at))
+        self.rows[row.node] = replace(worst, total_error=max(row.total_error, before.total_error), mended_at=mended_at)
         if row.own_error > self.tolerance:
             depth = 0
             for level in self.nesting.levels(row.node):
@@ -112,7 +139,9 @@ class _Walk:
         if rounds_its_bodys_result(node) and (node, iteration) in self._explained:
             return [None] * len(node.outputs)
         if node in self._entered and gives_its_bodies_results(node) and self._is_judged_inside(node, iteration):
-            return [None if (v, iteration) in self.side.tensors else self._gathered(v, iteration) for v in node.outputs]
+            is_checked = self.side.is_same_model and (node, iteration) not in self._explained
+            shown = [not is_checked and (value, iteration) in self.side.tensors for value in node.outputs]
+            return [None if skip else self._gathered(v, iteration) for v, skip in zip(node.outputs, shown, strict=True)]
         return self._recompute(node, iteration)
 
     def _gathered(self, value: Value, iteration: Iteration) -> Array | None:
@@ -122,13 +151,13 @@ class _Walk:
         whole = held.copy()
         for address, row in sources(self.reference.execution, value, iteration, np.ones(whole.shape, bool)):
             target = whole if row is None else self.nesting.rows(value, whole)[row, ...]
-            if (part := self._activation(address)) is not None and part.size == target.size:
+            if (part := self.activation(address)) is not None and part.size == target.size:
                 target[...] = part.reshape(target.shape)
         return whole
 
     def _recompute(self, node: Node, iteration: Iteration) -> list[Array | None]:
         inputs = self._inputs(node, iteration)
-        if all(map(_is_same, inputs, (self.reference.array((value, iteration)) for value in node.inputs))):
+        if all(map(_is_same, inputs, self.reference.inputs(node, iteration))):
             return [self.reference.tensors.get((value, iteration)) for value in node.outputs]
         try:
             return list(self.reference.evaluator(node, inputs, iteration))
@@ -143,9 +172,15 @@ class _Walk:
         return holder in self.side.same_control and self._shown.issuperset(results)
 
     def _inputs(self, node: Node, iteration: Iteration) -> list[Array | None]:
-        return [self._activation((value, iteration)) for value in node.inputs]
+        return [self._read(node, (value, iteration)) for value in node.inputs]
 
-    def _activation(self, address: Address) -> Array | None:
+    def _read(self, node: Node, address: Address) -> Array | None:
+        plain, rounding = self.activation(address), self.side.roundings.get((node, address))
+        if rounding and plain is not None and rounding.maker in self.rows:
+            return rounding.array.astype(plain.dtype, copy=False)
+        return plain
+
+    def activation(self, address: Address) -> Array | None:
         """The other side's tensor if it shows it, and else what follows from those that it shows."""
         value, iteration = address = self.nesting.uncaptured(*address)
         held = self.reference.array(address)
@@ -155,7 +190,7 @@ class _Walk:
             return held
         if address in self.side.tensors and held is not None:
             return self.side.tensors[address].astype(held.dtype, copy=False)
-        if source and address not in self._mixed and (whole := self._activation(source)) is not None:
+        if source and address not in self._mixed and (whole := self.activation(source)) is not None:
             if self.nesting.ports[value].role == "state":
                 self._mixed[address] = whole
             elif (rows := self.nesting.rows(value, whole))[iteration[-1] :].size:
@@ -164,13 +199,45 @@ class _Walk:
         return self._mixed.get(address, held)
 
     def _own_error(self, node: Node, address: Address, expected: Array, found: Array) -> float:
-        error = self._error(address[0], expected, found)
+        error = self._error(address, expected, found)
         if self.tolerance < error < np.inf and node.operator.rounds_to_levels:
-            return self._error(address[0], self._with_their_ties(node, address[1], found), found)
-        if self.tolerance < error < np.inf and expected.dtype.kind == "f":
+            error = self._error(address, self._with_their_ties(node, address[1], found), found)
+        elif self.tolerance < error < np.inf and expected.dtype.kind == "f":
             noise = self._noise[address] = self._cancellation(node, address, expected)
-            return self._error(address[0], expected, found, noise) if noise else error
+            error = self._error(address, expected, found, noise) if noise else error
+        if self.tolerance < error < np.inf and (magnifier := self._chain(node, address).magnifier(expected, found)):
+            self.hidden_magnifiers[address] = magnifier
+            return 0.0
         return error
+
+    def _chain(self, node: Node, address: Address) -> HiddenChain:
+        found, waiting = {node}, [node]
+        while waiting:
+            new = set(self._unseen_producers(waiting.pop(), self.side.recomputed)) - found
+            found |= new
+            waiting += new
+        nodes = sorted(found, key=self.nesting.index.__getitem__)
+        return HiddenChain(self.reference.evaluator, nodes, address, self._read)
+
+    def _cause(
+        self, node: Node, address: Address, expected: Array, found: Array, results: Sequence[Array | None]
+    ) -> str:
+        """What went wrong, where the tensors show it."""
+        for other, result in zip(node.outputs, results, strict=True):
+            if result is not None and result is not expected and relative_error(result, found) <= self.tolerance:
+                return f"Its results {address[0].name!r} and {other.name!r} are swapped."
+        chain = self._chain(node, address)
+        for value in (*(value for member in chain.nodes for value in member.inputs), address[0]):
+            if value in self.side.dropped:
+                path, array = self.side.dropped[value]
+                mended = array if value is address[0] else chain.result_with(value, array)
+                if mended is not None and relative_error(mended, found) <= self.tolerance:
+                    return f"The graph lacks the work of the module {path!r}, which changes {value.name!r} in PyTorch."
+        if drawing := next((member for member in chain.nodes if is_random(self.reference, member, address[1])), None):
+            if drawing is node:
+                return "Its random numbers have another distribution."
+            return f"{drawing.title} before it is random, and the other side does not show its draw."
+        return ""
 
     def _with_their_ties(self, node: Node, iteration: Iteration, found: Array) -> Array:
         """The levels, with those that lie halfway rounded as the other side did. An average of levels has many."""
@@ -203,7 +270,7 @@ class _Walk:
             return 0.0
         return min(most, 4 * distance(expected, moved)) if moved.shape == expected.shape else 0.0
 
-    def covers(self, node: Node) -> tuple[Node, ...]:
+    def _covers(self, node: Node) -> tuple[Node, ...]:
         """The unseen nodes that lead to ``node``. Each is given to the first row that asks."""
         fused = self.side.recomputed if self.side.recomputed.isdisjoint(node.outputs) else frozenset()
         found, waiting = [], list(self._unseen_producers(node, fused))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from graphlab.ir.process import numpy_silenced
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, is_float
 
 ROUNDING = 128 * float(np.finfo(np.float32).eps)
 """The noise that honest float32 kernels leave, relative to a tensor's typical size."""
@@ -15,15 +16,34 @@ _NEAR_ZERO = 0.05
 _STANDS_OUT = 8
 _FEWEST_ZEROED = 8
 _RARE_TIES = 0.01
+_FEWEST_LEVELS = 4
+_BLOCK = 1 << 16
 _MASKED, _UNMASKED = -5000, 500
 
 
-def relative_error(expected: Array, found: Array, noise: float = 0.0) -> float:
+def _blocks(shape: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
+    if math.prod(shape) <= _BLOCK:
+        yield (slice(None),) * len(shape)
+        return
+    step = max(1, _BLOCK // math.prod(shape[1:]))
+    for start in range(0, shape[0], step):
+        yield from ((slice(start, start + step), *rest) for rest in _blocks(shape[1:]))
+
+
+def in_blocks(expected: Array, found: Array) -> Iterator[tuple[tuple[slice, ...], Array, Array]]:
+    """The two in float64, a small block at a time, so that measuring takes little memory."""
+    expected, found = np.atleast_1d(expected, found)
+    for index in _blocks(expected.shape):
+        yield index, expected[index].astype(np.float64), found[index].astype(np.float64)
+
+
+def relative_error(expected: Array, found: Array, noise: float = 0.0, masks_agree: bool = False) -> float:
     """The channels may lie along the axis after the batch, or along the last. ``noise`` is absolute, and is forgiven.
 
     Each channel is measured against its own size. One of near-zeros carries the whole tensor's rounding noise, so it
     is taken to be no smaller than a floor, unless it was zeroed or its error stands out from the large channels'.
     Scores beside an additive mask are also measured by themselves, since its size would hide any error in them.
+    With ``masks_agree``, any two numbers that are far below zero count as equal.
 
     >>> boxes_and_scores = np.array([[300.0, 200.0, 0.5]] * 10)
     >>> round(relative_error(boxes_and_scores, boxes_and_scores * [1, 1, 0]), 2)
@@ -31,13 +51,15 @@ def relative_error(expected: Array, found: Array, noise: float = 0.0) -> float:
     """
     if expected.shape != found.shape:
         return math.inf
-    if np.array_equal(expected, found) or _differ_by_ties(expected, found):
+    if expected is found or np.array_equal(expected, found):
         return 0.0
-    expected, found = np.atleast_1d(expected.astype(np.float64), found.astype(np.float64))
-    finite = np.isfinite(expected) & np.isfinite(found)
-    if not finite.all():
-        if not np.array_equal(expected[~finite], found[~finite], equal_nan=True):
-            return math.inf
+    if not (_is_real(expected) and _is_real(found)):
+        return 1.0
+    if masks_agree and (masked := (expected < _MASKED) & (found < _MASKED)).any():
+        expected, found = np.where(masked, 0, expected), np.where(masked, 0, found)
+    if not _have_the_same_holes(expected, found):
+        return math.inf
+    if not (finite := np.isfinite(expected)).all():
         expected, found = np.where(finite, expected, 0), np.where(finite, found, 0)
     error, scores = _finite_error(expected, found, noise), without_mask(expected)
     if scores is expected:
@@ -45,31 +67,52 @@ def relative_error(expected: Array, found: Array, noise: float = 0.0) -> float:
     return max(error, _finite_error(scores, np.where(scores == expected, found, 0), noise))
 
 
+def _is_real(array: Array) -> bool:
+    return bool(np.can_cast(array.dtype, np.float64, "same_kind"))
+
+
+def _have_the_same_holes(expected: Array, found: Array) -> bool:
+    """Whether their NaNs and infinities are the same."""
+    holes = ~(np.isfinite(expected) & np.isfinite(found))
+    return np.array_equal(expected[holes].astype(float), found[holes].astype(float), equal_nan=True)
+
+
+def has_mask(array: Array) -> bool:
+    return is_float(array.dtype) and bool((array < _MASKED).any())
+
+
 def without_mask(array: Array) -> Array:
     """``array`` itself or, if its only large elements are far below zero, a copy with zeros in their place."""
-    masked = array < _MASKED
-    is_masked = masked.any() and np.abs(array).max(where=~masked, initial=0) < _UNMASKED
-    return np.where(masked, 0, array) if is_masked else array
+    if has_mask(array) and np.abs(array).max(where=(kept := ~(array < _MASKED)), initial=0) < _UNMASKED:
+        return np.where(kept, array, 0)
+    return array
 
 
 def _finite_error(expected: Array, found: Array, noise: float) -> float:
-    unit = max(np.abs(expected).max(), np.abs(found).max())
+    unit = max(max(float(array.max()), -float(array.min())) for array in (expected, found))
     if not unit:
         return 0.0
-    expected, found, noise = expected / unit, found / unit, noise / unit
-    squares = np.square(expected), np.square(found), np.square(expected - found)
-    axes = {min(1, expected.ndim - 1), expected.ndim - 1} | ({0} if expected.ndim == 3 else set())
-    usual = 1 if expected.ndim > 3 else expected.ndim - 1  # An image's channels, or a sequence's features.
-    return max(_worst_channel(squares, axis, noise, _NEAR_ZERO if axis == usual else 1.0) for axis in axes)
+    shape = expected.shape or (1,)
+    rank = len(shape)
+    sums = {axis: np.zeros((3, shape[axis])) for axis in {min(1, rank - 1), rank - 1, *([0] * (rank == 3))}}
+    for index, ours, theirs in in_blocks(expected, found):
+        for number, block in enumerate((ours, theirs, ours - theirs)):
+            squares = np.square(block / unit)
+            for axis, total in sums.items():
+                total[number, index[axis]] += squares.sum(tuple(other for other in range(rank) if other != axis))
+    usual = 1 if rank > 3 else rank - 1  # An image's channels, or a sequence's features.
+    return max(
+        _worst_channel(total, expected.size // shape[axis], noise / unit, _NEAR_ZERO if axis == usual else 1.0)
+        for axis, total in sums.items()
+    )
 
 
-def _worst_channel(squares: tuple[Array, Array, Array], axis: int, noise: float, near_zero: float) -> float:
-    others = tuple(other for other in range(squares[0].ndim) if other != axis)
-    expected, found, gaps = (np.sqrt(square.mean(others)) for square in squares)
+def _worst_channel(sums: Array, count: int, noise: float, near_zero: float) -> float:
+    """``sums`` has each channel's sums of squares: of the expected elements, the found ones, and their differences."""
+    expected, found, gaps = np.sqrt(sums / count)
     typical = math.sqrt(np.square(expected).mean()) or math.sqrt(np.square(found).mean())
     gaps = np.maximum(gaps - noise, 0)
     ambient = np.median(gaps[expected >= min(typical, expected.max())])
-    count = squares[0].size // len(found)
     is_zeroed = (found == 0) & (count >= _FEWEST_ZEROED)
     floor = typical * max(near_zero, count**-0.5)  # A channel of few elements can be small by chance.
     excess = gaps - np.maximum(ROUNDING * typical, np.where(is_zeroed, 0, _STANDS_OUT * ambient))
@@ -77,9 +120,9 @@ def _worst_channel(squares: tuple[Array, Array, Array], axis: int, noise: float,
     return float(np.maximum(against_itself, gaps / np.maximum(expected, floor)).max())
 
 
-def _differ_by_ties(expected: Array, found: Array) -> bool:
-    """Two honest ways to 8 bits part by one level at the few values that lie halfway between levels."""
-    if expected.dtype.kind not in "iu" or expected.itemsize > 1:
+def differ_by_ties(expected: Array, found: Array) -> bool:
+    """Two honest ways to 8-bit levels part by one level at the few values that lie halfway between two."""
+    if expected.shape != found.shape or not expected.size or int(expected.max()) - int(expected.min()) < _FEWEST_LEVELS:
         return False
     gaps = np.abs(expected.astype(np.float32) - found)
     return bool(gaps.max() <= 1 and gaps.mean() <= _RARE_TIES)
@@ -100,8 +143,27 @@ def in_layout_of(expected: Array, found: Array) -> Array:
     return fitting[0] if fitting else found
 
 
-def distance(expected: Array, found: Array) -> float:
-    """The root mean square of the differences that are finite."""
+def distance(expected: Array, found: Array | None = None) -> float:
+    """The root mean square of the differences that are finite, by default those from zero."""
+    total = 0.0
     with numpy_silenced():
-        squares = np.square(expected.astype(np.float64) - found)
-    return math.sqrt(np.sum(squares, where=np.isfinite(squares)) / max(expected.size, 1))
+        for _, ours, theirs in in_blocks(expected, np.broadcast_to(0 if found is None else found, expected.shape)):
+            squares = np.square(ours - theirs)
+            total += np.sum(squares, where=np.isfinite(squares))
+    return math.sqrt(total / max(expected.size, 1))
+
+
+def overall_error(expected: Array, found: Array) -> float:
+    """The error's norm over that of ``expected``, which leaves out an additive mask."""
+    if expected.shape != found.shape:
+        return math.inf
+    if expected is found or np.array_equal(expected, found):
+        return 0.0
+    if not (_is_real(expected) and _is_real(found)):
+        return 1.0
+    if not _have_the_same_holes(expected, found):
+        return math.inf
+    if (scores := without_mask(expected)) is not expected:
+        expected, found = scores, np.where((expected < _MASKED) & (found < _MASKED), 0, found)
+    gap = distance(expected, found)
+    return gap and gap / (distance(expected) or gap)

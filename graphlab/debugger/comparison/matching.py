@@ -35,7 +35,7 @@ class Matching:
         """Values that the other side lacks, whatever their names and neighbours say."""
         self._constant: set[Node] = set()
         for node in (*ours.walk(), *theirs.walk()):
-            if all(self._is_constant(self._unwrapped(value)) for value in node.inputs):
+            if all(self.is_constant(self._unwrapped(value)) for value in node.inputs):
                 self._constant.add(node)
         for pair in by_hand:
             self._pair(*pair)
@@ -99,7 +99,7 @@ class Matching:
         found, waiting, detour = [], list(node.inputs[::-1]), 0
         while waiting and detour <= _FARTHEST_DETOUR * len(node.inputs):
             value = self._unwrapped(waiting.pop())
-            if self._is_constant(value):
+            if self.is_constant(value):
                 continue
             if value in self.identity:
                 found.append(self.identity[value])
@@ -113,7 +113,7 @@ class Matching:
             value = self._wrapped[value]
         return value
 
-    def _is_constant(self, value: Value) -> bool:
+    def is_constant(self, value: Value) -> bool:
         return bool(value.constant) or value.producer in self._constant
 
     def _pair(self, ours: Value, theirs: Value) -> bool:

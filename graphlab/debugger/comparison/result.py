@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate
 
+from graphlab.debugger.comparison.hidden import Magnifier
 from graphlab.debugger.tables import listed, text_table
 from graphlab.ir.display import Displayable
+from graphlab.ir.errors import GraphlabError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
-from graphlab.ir.phrases import counted
+from graphlab.ir.phrases import counted, some
+
+_NAMED = 3
+_NOISE = 1e-4
+
+
+class NoTruthValue(GraphlabError, TypeError):
+    pass
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,6 +35,11 @@ class NodeError:
     """Where its own error was worst."""
     covers: tuple[Node, ...] = ()
     """The nodes before it whose results the other side did not show. Its own error may come from any of them."""
+    harm: float | None = None
+    """The error at the outputs that its own error causes by itself. It is measured for culprits."""
+    cause: str = ""
+    mended_at: tuple[Node, ...] = ()
+    """The nodes to leave in float to be rid of its own error: itself, or those that read its result rounded."""
 
     def __repr__(self) -> str:
         return f"<NodeError at {self.node.title}>"
@@ -36,6 +53,8 @@ class OutputError:
     node: Node | None
     total_error: float | None
     ok: bool
+    iteration: int | None = None
+    """If a loop stacks it, the first iteration that differs."""
 
     def __repr__(self) -> str:
         state = "unchecked" if self.total_error is None else "agrees" if self.ok else "differs"
@@ -56,11 +75,23 @@ class Comparison(Displayable):
     rewired: list[Node] = field(default_factory=list)
     """The nodes whose counterparts read other tensors."""
     notes: tuple[str, ...] = ()
+    metric: str = ""
+    power: int = 1
+    error: float | None = None
+    """That of the outputs. It and each row's harm are by ``metric``, in whose ``power`` harms add up."""
+    magnifier: Magnifier | None = None
+    cause: str = ""
+    """Why the outputs differ, if that is no node's doing."""
+    backend: str | None = None
+    """Another backend whose outputs were checked too."""
+
+    def __bool__(self) -> bool:
+        raise NoTruthValue("a comparison is neither true nor false; use its .ok")
 
     @property
     def culprits(self) -> list[NodeError]:
-        """The rows whose own error is too large, worst first."""
-        return sorted((row for row in self.rows if row.own_error > self.tolerance), key=lambda row: -row.own_error)
+        """The rows whose own error is too large, the most harmful first."""
+        return sorted((row for row in self.rows if row.own_error > self.tolerance), key=lambda row: -(row.harm or 0))
 
     @property
     def ok(self) -> bool:
@@ -69,38 +100,83 @@ class Comparison(Displayable):
 
     @property
     def verdict(self) -> str:
-        """What was found, what was checked, and on which engine."""
-        differing = [output.name for output in self.outputs if output.total_error is not None and not output.ok]
-        unchecked = [output.name for output in self.outputs if output.total_error is None]
-        findings = []
-        if culprits := self.culprits:
-            findings.append(f"{counted(len(culprits), 'culprit')}; the worst is {_place(culprits[0])}.")
-        elif differing:
-            findings.append("No node's own error is too large, so look for small errors that add up.")
-            if (worst := max(self.rows, key=lambda row: row.own_error, default=None)) and worst.own_error:
-                findings.append(f"The largest is {worst.own_error:.2g}, at {_place(worst)}.")
+        """What to change, what that does to the outputs, and what was checked on which engine."""
+        return f"{self.findings} {self.checked}"
+
+    @property
+    def findings(self) -> str:
+        return " ".join(filter(None, (*(self._blame() if self.culprits else self._no_blame()), *self._outputs())))
+
+    @property
+    def checked(self) -> str:
+        total = counted(sum(1 for _ in self.graph.walk()), "node")
+        checked = f"Compared the results of {len(self.rows)} of {total} on the numpy backend with {self.against}"
+        also = f", and the outputs of the {self.backend} backend too" if self.backend else ""
+        return " ".join([f"{checked}{also}, to within {self.tolerance:g}.", *self.notes])
+
+    def _blame(self) -> Iterator[str]:
+        first, *others = culprits = self.culprits
+        role = "does the most harm" if others else "is the culprit"
+        sentences = [
+            f"{_place(first)} {role}: by itself it gives the outputs a {self._amount(first.harm)}.",
+            first.cause,
+        ]
+        yield from sentences[::-1] if first.cause.startswith("The graph lacks") else sentences
+        if others:
+            named = [f"{row.node.title} ({row.harm:.2g})" for row in others[: _NAMED - 1]]
+            yield f"Next {'are' if others[1:] else 'is'} {' and '.join(named)}."
+        shares = list(accumulate((row.harm or 0) ** self.power for row in culprits))
+        if len(culprits) > _NAMED and 0 < shares[-1] < math.inf:
+            count = next(count for count, share in enumerate(shares, 1) if share > shares[-1] / 2)
+            yield f"Most of the harm comes from the first {count} of the {len(culprits)} nodes that differ."
+
+    def _amount(self, error: float | None) -> str:
+        return "NaN, an infinity or another shape" if error == math.inf else f"{self.metric} of {error:.2g}"
+
+    def _no_blame(self) -> Iterator[str]:
+        worst = max(self.rows, key=lambda row: row.own_error, default=None)
+        largest = (
+            f"The largest own error is {worst.own_error:.2g}, at {_place(worst)}." if worst and worst.own_error else ""
+        )
+        if self.cause:
+            yield self.cause
+        elif found := self.magnifier:
+            place, is_noise = _place(NodeError(found.node, 0, 0, found.iteration)), found.incoming <= _NOISE
+            growth = f"about {float(f'{found.gain:.2g}'):,.0f} times, to {found.outgoing:.2g}"
+            growth = growth if found.gain < math.inf else "into a NaN, an infinity or another shape"
+            yield f"{place} magnifies {'rounding' if is_noise else f'an error of {found.incoming:.2g}'} {growth}."
+            yield "No node is wrong, and any two engines will differ there." if is_noise else largest
+        elif any(output.total_error is not None and not output.ok for output in self.outputs):
+            yield largest
+            yield "No node's own error is too large, and none magnifies one much: many small ones accumulate."
+
+    def _outputs(self) -> Iterator[str]:
+        differing = [
+            output.name + (f" (from iteration {output.iteration})" if output.iteration is not None else "")
+            for output in self.outputs
+            if output.total_error is not None and not output.ok
+        ]
         if differing:
-            findings.append(f"These outputs differ: {', '.join(differing[:6])}.")
-        if unchecked:
-            findings.append(f"These outputs were not checked, as nothing matched them: {', '.join(unchecked[:6])}.")
+            yield f"These outputs differ, with a {self._amount(self.error)}: {some(differing, 6)}."
+        if unchecked := [output.name for output in self.outputs if output.total_error is None]:
+            yield f"These outputs were not checked, as nothing matched them: {some(unchecked, 6)}."
         if not differing and not unchecked:
-            findings.append("The outputs agree." if culprits else "The outputs agree, and there is no culprit.")
-        total = sum(1 for _ in self.graph.walk())
-        checked = f"Compared the results of {len(self.rows)} of {counted(total, 'node')} on the numpy backend"
-        return " ".join([*findings, f"{checked} with {self.against}, to within {self.tolerance:g}.", *self.notes])
+            yield "The outputs agree." if self.culprits else "The outputs agree, and there is no culprit."
 
     def __repr__(self) -> str:
         if culprits := self.culprits:
             state = f"{counted(len(culprits), 'culprit')}, the worst {culprits[0].node.title}"
         elif any(output.total_error is not None and not output.ok for output in self.outputs):
-            state = "the outputs differ"
+            state = f"{self.magnifier.node.title} magnifies small errors" if self.magnifier else "the outputs differ"
         else:
             state = "ok" if self.ok else "not all outputs were checked"
         return f"<Comparison with {self.against}: {state}>"
 
     def __str__(self) -> str:
-        cells = [(row.node.title, f"{row.own_error:.2g}", f"{row.total_error:.2g}") for row in self.culprits]
-        table = [text_table(("culprit", "own error", "total error"), cells)] if cells else []
+        cells = [
+            (row.node.title, *(f"{x:.2g}" for x in (row.harm, row.own_error, row.total_error))) for row in self.culprits
+        ]
+        table = [text_table(("culprit", "harm", "own error", "total error"), cells)] if cells else []
         return "\n".join([self.verdict, *table, *([f"Rewired: {listed(self.rewired)}"] if self.rewired else [])])
 
 

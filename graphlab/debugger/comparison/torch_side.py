@@ -5,17 +5,18 @@ with the tensors that enter and leave the scope of the same path.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from graphlab.debugger.comparison.difference import distance
+from graphlab.debugger.comparison.difference import distance, relative_error
 from graphlab.debugger.comparison.sides import Reference, Side, oriented, unseen
 from graphlab.debugger.replay.nesting import Address
 from graphlab.formats.pytorch import call_like, to_numpy
@@ -31,9 +32,14 @@ class _Calls:
 
     results: defaultdict[str, list[Array]] = field(default_factory=lambda: defaultdict(list))
     arguments: defaultdict[str, list[Array]] = field(default_factory=lambda: defaultdict(list))
+    firsts: dict[str, Array] = field(default_factory=dict)
+    """Each one's first argument."""
     _copies: dict[tuple[int, int], tuple[Any, Array]] = field(default_factory=dict)
 
     def entering(self, path: str, module: Any, args: Any, kwargs: Any) -> None:
+        for tensor in _tensors((args, kwargs))[:1]:
+            known = self._copies.get((id(tensor), tensor._version))
+            self.firsts.setdefault(path, known[1] if known else to_numpy(tensor))
         for tensor in _tensors((args, kwargs)):
             if (id(tensor), tensor._version) not in self._copies:
                 self.arguments[path].append(to_numpy(tensor))
@@ -100,6 +106,19 @@ def _pair(reference: Reference, values: Sequence[Value], arrays: Sequence[Array]
             yield values[position], arrays[number]
 
 
+def _dropped(
+    reference: Reference, calls: _Calls, found: Mapping[Value, Array], scopes: Collection[str]
+) -> Iterator[tuple[Value, tuple[str, Array]]]:
+    """The tensors that are changed by a module of which the graph has no node. The innermost module comes last."""
+    known = {**reference.feeds, **found}
+    for path in sorted(calls.results.keys() & calls.firsts.keys() - {"", *scopes}, key=len):
+        given, result = calls.firsts[path], calls.results[path][0]
+        for value, array in known.items() if given.shape == result.shape and distance(given, result) else ():
+            is_last = np.array_equal(array, result) and relative_error(given, reference.array((value, ()))) < 1e-3
+            if is_last or np.array_equal(array, given):
+                yield value, (path, result)
+
+
 def torch_side(reference: Reference, module: Any, match: Mapping[str, str]) -> Side:
     graph = reference.graph
     calls, outputs = _run(module, reference)
@@ -118,6 +137,9 @@ def torch_side(reference: Reference, module: Any, match: Mapping[str, str]) -> S
                 found.setdefault(value, array)
     tensors: dict[Address, Array] = {(value, ()): array for value, array in found.items()}
     matched = {id(array) for array in found.values()}
+    dropped = dict(_dropped(reference, calls, found, leaving))
     lost = [path for path, arrays in calls.results.items() if path and matched.isdisjoint(map(id, arrays))]
     lost = [path for path in lost if path not in leaving]
-    return Side(f"eager PyTorch {torch.__version__}", tensors, outputs, [*unseen(graph, tensors), *lost])
+    return Side(
+        f"eager PyTorch {torch.__version__}", tensors, outputs, [*unseen(graph, tensors), *lost], dropped=dropped
+    )

@@ -10,6 +10,8 @@ import numpy as np
 
 from graphlab.debugger.nan.backward_taint import BackwardTracer
 from graphlab.debugger.nan.experiments import is_finite
+from graphlab.debugger.nan.overflow import find_spoiling
+from graphlab.debugger.nan.screening import stored_if_healthy
 from graphlab.debugger.nan.taint import Birth, Taint, Tracer, Trail
 from graphlab.debugger.replay.execution import Failure
 from graphlab.debugger.replay.itinerary import iterations_of
@@ -18,13 +20,14 @@ from graphlab.debugger.replay.recorded_backward import open_backward
 from graphlab.debugger.replay.timeline import Position, Timeline
 from graphlab.debugger.replay.watching import sightings
 from graphlab.ir.display import Displayable
-from graphlab.ir.errors import GraphlabError, ShapeError
+from graphlab.ir.errors import GraphlabError, InputError, ShapeError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Phase, Value
 from graphlab.ir.origins import origin_of
 from graphlab.ir.phrases import counted
 from graphlab.ir.source import Source
 from graphlab.ir.types import Array, is_float
+from graphlab.runtime.plan import Feeds, Plan
 
 _PATH_SHOWN = 8
 
@@ -65,6 +68,10 @@ class Finding(Displayable):
     output: str | None = None
     failed: Node | None = None
     """Where the run failed after the NaN was made, so that it has no outputs."""
+    is_spoiling: bool = False
+    """Whether it is an overflow that left ``output`` finite, but wrong."""
+    masked_row: tuple[int, ...] | None = None
+    """If the NaN was made of a row that a mask hides entirely, that row's index."""
 
     @property
     def source(self) -> Source | None:
@@ -79,6 +86,10 @@ class Finding(Displayable):
             place = f"in {'the head gradient of' if self.element.is_gradient else self.node.kind} {self.node.name!r}"
         else:
             place = f"from {Position(self.node, self.iteration, self.phase or 'forward')}"
+        if self.masked_row is not None:
+            place += f", whose row{f' {list(self.masked_row)}' * bool(self.masked_row)} is fully masked"
+        if self.is_spoiling:
+            return f"overflow {place}, leaving {self.output} finite but wrong"
         if self.failed:
             return f"{what} {place}, before the run failed at {self.failed.title}"
         return f"{what} {place}, " + (f"reaching {self.output}" if self.output else f"masked on {self.backend}")
@@ -103,6 +114,16 @@ class Finding(Displayable):
                 names[_PATH_SHOWN // 2 : -_PATH_SHOWN // 2] = [f"({len(names) - _PATH_SHOWN:,} more)"]
             lines.append(f"  Path: {' → '.join(names)}")
         return "\n".join([*lines, f"  {self.checked}"])
+
+
+def find_nan_quickly(plan: Plan, feeds: Feeds) -> Finding | None:
+    """The all-clear, if the tensors that the plan stores are enough to give it."""
+    if not (count := stored_if_healthy(plan, feeds)):
+        return None
+    name = plan.backend.name
+    return Finding(
+        plan.graph, name, f"Checked on {name}: its weights, and the {counted(count, 'value')} that it stores."
+    )
 
 
 def find_nan(timeline: Timeline) -> Finding:
@@ -137,6 +158,7 @@ class _Search:
         self.graph = self.execution.plan.graph
         self.backward = timeline.gradients and BackwardTracer(self.tracer, timeline.gradients)
         self.values = self.recomputed = self.gradients = 0
+        self.elements = 0
         self.reached: dict[int, tuple[str, Trail | None]] = {}
         """For each birth that is in a result, the first such result and the way to it."""
 
@@ -145,6 +167,11 @@ class _Search:
         failure = self._forward_until_failure()
         if self.backward and not failure and all(tracer.births[mark].is_mask for mark in self.reached):
             self._backward(self.backward)
+        if not self.elements:
+            raise InputError("nothing was checked: this graph computes no value on these inputs")
+        spoiling = find_spoiling(tracer) if tracer.overflows and not (self.reached or failure) else None
+        if spoiling:
+            self.reached[spoiling.mark] = f"output {spoiling.output!r}", spoiling.trail
         mark = min(self.reached, key=tracer.priority, default=tracer.first_nan)
         mark = self._masked_at_once() if mark is None else mark
         engine = self.execution.plan.backend.name
@@ -154,7 +181,7 @@ class _Search:
         checked += f" The error: {failure.error.message}" if failure else ""
         if mark is None:
             if made := next((birth.position for birth in tracer.births if birth.position and not birth.is_mask), None):
-                checked += f" An infinity from {made} went away, but may have spoiled a result."
+                checked += f" An infinity from {made} went away, and spoiled no output."
             return Finding(self.graph, engine, checked)
         birth, (output, trail) = tracer.births[mark], self.reached.get(mark) or (None, tracer.latest.get(mark))
         position = birth.position
@@ -171,7 +198,20 @@ class _Search:
             tuple(trail.positions()) if trail else (),
             output,
             failure.node if failure else None,
+            spoiling is not None,
+            self._masked_row(birth),
         )
+
+    def _masked_row(self, birth: Birth) -> tuple[int, ...] | None:
+        """The other axes' indices, if all of an input along one axis through the NaN is a mask."""
+        position, index = birth.position, birth.index
+        if birth.is_from_mask and position and position.phase == "forward" and len(position.node.inputs) == 1:
+            scores: Array = self.execution.inputs(position.node, position.iteration)[0]
+            is_rowwise = scores.shape == self.execution.value(birth.value, position.iteration).array.shape
+            for axis in range(len(index))[::-1] if is_rowwise else ():
+                if np.isneginf(scores[(*index[:axis], slice(None), *index[axis + 1 :])]).all():
+                    return index[:axis] + index[axis + 1 :]
+        return None
 
     def into_recorded_backward(self, finding: Finding) -> Finding:
         """Such a node shows only its last gradients, so the way to them is searched by itself."""
@@ -211,11 +251,13 @@ class _Search:
         is_spoiled = False
         for seen in sightings(self.execution):
             self.values, self.recomputed = self.values + 1, self.recomputed + seen.recomputed
+            self.elements += seen.array.size
             is_spoiled = is_spoiled or not is_finite(seen.array)
             if is_spoiled and seen.value is seen.node.outputs[-1]:
                 self.tracer.visit(seen.node, seen.iteration)
                 is_spoiled = False
         outputs = self.execution.outputs()
+        self.elements += sum(array.size for array in outputs)
         for name, value, array in zip(self.graph.outputs, self.graph.output_values, outputs, strict=True):
             self._note_result(f"output {name!r}", array, self.tracer.taint(value, array))
 
@@ -256,8 +298,12 @@ class _Search:
         )
 
     def _note_result(self, name: str, array: Array, taint: Taint | None) -> None:
-        if taint:
-            for mark in taint.among(~np.isfinite(array)):
+        """A mask that is still one, beside numbers that it leaves open, is no fault."""
+        if taint is None:
+            return
+        for mark in taint.among(~np.isfinite(array)):
+            is_intact = np.isfinite(array).any() and mark not in taint.among(~(np.isfinite(array) | np.isneginf(array)))
+            if not (self.tracer.births[mark].is_mask and is_intact):
                 self.reached.setdefault(mark, (name, taint.trails.get(mark)))
 
     def _causes(self, birth: Birth) -> Iterable[Element]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -23,7 +23,7 @@ UNMARKED = -1
 class Birth:
     """Where non-finite elements first appear: in a leaf, or at a position, in a value or in its gradient.
 
-    A mask is a negative infinity that was put there on purpose. It is blamed only if nothing else is.
+    A mask is a negative infinity that was put there on purpose. A NaN that is made of one is born where it is made.
     """
 
     position: Position | None
@@ -31,6 +31,7 @@ class Birth:
     index: tuple[int, ...]
     number: float
     is_mask: bool = False
+    is_from_mask: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +77,12 @@ class Tracer:
         """How far each birth has come."""
         self.first_nan: int | None = None
         self._taints: dict[Address, Taint] = {}
+
+    @property
+    def overflows(self) -> list[Birth]:
+        """The infinities that nodes made going forward."""
+        made = (birth for birth in self.births if birth.position and birth.position.phase == "forward")
+        return [birth for birth in made if np.isinf(birth.number) and birth.value.producer and not birth.is_mask]
 
     def priority(self, mark: int) -> tuple[bool, tuple[int, ...]]:
         birth = self.births[mark]
@@ -163,9 +170,13 @@ class Tracer:
         kinds = sorted(set(kinds), key=lambda kind: (kind[0], self.priority(kind[1]), kind[1]))
         groups = [taint and _groups(array, taint, kinds) for array, taint in zip(experiment.arrays, given, strict=True)]
         inherited = np.array([*(mark for _, mark in kinds), UNMARKED], np.int32)
+        is_masking = np.array([*(is_infinite and self.births[mark].is_mask for is_infinite, mark in kinds), False])
         taints: list[Taint | None] = []
         for value, result, blamed in zip(values, experiment.results, experiment.blame(groups, len(kinds)), strict=True):
             spoiled, marks = ~np.isfinite(result), np.asarray(inherited[blamed])
+            if (born := np.isnan(result) & is_masking[blamed]).any():
+                marks[born] = mark = self.bear(position, value, result, born)
+                self.births[mark] = replace(self.births[mark], is_from_mask=True)
             if (born := spoiled & (blamed == OWN)).any():
                 marks[born] = self.bear(position, value, result, born, _states_a_mask(position))
             taints.append(self.carried(position, Taint(marks, trails), spoiled))

@@ -44,6 +44,12 @@ class Evaluator:
             outputs = run.forward()
             return outputs if _fills_a_spare_frame(run, outputs) else list(map(run.plan.backend.to_host, outputs))
 
+    def core_ops(self, node: Node, arrays: Sequence[Array | None], iteration: Iteration = ()) -> set[str]:
+        """The core operators that the node is made of."""
+        with self._run(node, _feeds(node, arrays), iteration, None) as run:
+            run.begin()
+            return {core.op for core in run.stretches[0].program.graph.walk()}
+
     def pullback(
         self, node: Node, arrays: Sequence[Array | None], heads: Sequence[Array], iteration: Iteration = ()
     ) -> dict[Value, Array]:

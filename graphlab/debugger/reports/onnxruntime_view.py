@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from graphlab.debugger.comparison.onnxruntime_engine import Engine
+from graphlab.debugger.comparison.engines.onnxruntime_engine import Engine
 from graphlab.debugger.reports.lowering import lowered_tensors
 from graphlab.debugger.reports.partition import Partition, Subgraph
 from graphlab.debugger.reports.profile import Profile, Span, StepTime, flops_by_origin

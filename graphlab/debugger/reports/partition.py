@@ -162,7 +162,9 @@ def partition_by_plan(plan: Plan, inputs: Any) -> Partition:
 def _refusals(node: Node, steps: Sequence[Step]) -> Iterator[str]:
     """Why the backend declined the largest of a node's steps that it did. The others are only listed."""
     declined = sorted((step for step in steps if step.kernel and step.declined), key=_work, reverse=True)
-    if declined:
+    if node.op.lower().endswith("pad") and (mode := node.attrs.get("mode", "constant")) != "constant":
+        yield f"{node.label} pads in {mode} mode, and a convolution or pooling can take only zeros as its own padding"
+    elif declined:
         yield _about(declined[0].origins, declined[0].declined or "")
     if others := dict.fromkeys(step.nodes[0].op for step in declined if step.declined != declined[0].declined):
         yield f"{node.label} has smaller steps that were also declined: {', '.join(others)}"

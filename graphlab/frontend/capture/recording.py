@@ -111,8 +111,8 @@ class Recording(CallLog, Displayable):
             guards += self._thawed(self.calls)
             earlier = [call.results[0] for call in guards if call.serial < term.call.serial]
             self._for_others += self.others.new_guards()
-            earlier += [call.inputs[0] for call in self._for_others]
-            calls = [x for x in reachable([term, *earlier], after=self.calls[0].serial - 1) if x in self.members]
+            needed = [term, *earlier, *(call.inputs[0] for call in self._for_others)]
+            calls = [x for x in reachable(needed, after=self.calls[0].serial - 1) if x in self.members]
             self._parts[term] = self._assemble([*calls, *self._for_others], [term])[0]
         return self._parts[term]
 

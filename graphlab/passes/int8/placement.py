@@ -40,13 +40,18 @@ class Placement:
 
 
 def place(graph: Graph, survey: Survey, excluded: Collection[Node]) -> Placement:
-    """Excluding any node of a chain, or a pooling that feeds its layer, leaves the whole chain in float."""
+    """Excluding any node of a chain, or a pooling that feeds its layer, leaves the whole chain in float.
+
+    So does excluding a node that is no layer and makes a tensor which the chain would round.
+    """
     outputs = {*graph.output_values, *(v for n in graph.walk() for body in n.bodies for v in body.graph.output_values)}
     declined, chains = dict(survey.declined), []
     for chain in _chains(survey, outputs):
         node = chain.layer.node
         pool = _pool_of(node.inputs[chain.layer.data], survey)
-        culprit = next((member for member in (*chain.nodes, pool) if member and member in excluded), None)
+        rounded = [reader.inputs[at] for reader, at in filter(None, [(node, chain.layer.data), chain.residual])]
+        makers = [value.producer for value in rounded if value.producer not in survey.layers]
+        culprit = next((member for member in (*chain.nodes, pool, *makers) if member and member in excluded), None)
         if culprit is None:
             chains.append(chain)
         else:

@@ -103,10 +103,10 @@ def test_a_half_precision_dump_is_allowed_its_rounding(network):
 
 def test_what_was_not_compared_is_not_ok(network):
     dump = dump_of(*network)
-    nothing = gl.compare(*network, against={"output:0": dump["scores"]})
-    assert not nothing.ok and not nothing.rows and "output:0" in nothing.unmatched
-    assert "not checked" in nothing.verdict
-    assert not gl.compare(*network, against={"relu1": dump["relu1"]}).ok
+    with pytest.raises(gl.GraphlabError, match=r"nothing was compared.*'output:0'"):
+        gl.compare(*network, against={"output:0": dump["scores"]})
+    part = gl.compare(*network, against={"relu1": dump["relu1"], "output:0": dump["scores"]})
+    assert not part.ok and "output:0" in part.unmatched and "not checked" in part.verdict
     for match in ({"scores": "output:0"}, {"output:0": "scores"}):
         assert gl.compare(*network, against={"output:0": dump["scores"]}, match=match).ok
 

@@ -50,7 +50,7 @@ def test_symbols_and_their_loops_run_on_it(rng):
     inputs = {"xs": rng.random((4, 3), "f"), "start": np.ones(3, "f")}
     comparison = gl.compare(gl.sym.softmax(rows, name="softmax"), inputs, against="onnxruntime")
     assert comparison.ok
-    assert [row.node.name for row in comparison.rows] == ["loop", "softmax"]
+    assert [row.node.op for row in comparison.rows] == ["broadcast_add", "tanh", "_mul_scalar", "_foreach", "softmax"]
 
 
 def test_its_absence_is_explained(network, monkeypatch):

@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 import graphlab as gl
+from graphlab.debugger.replay.evaluation import Evaluator
 from tests.debugger.debugged_graphs import conv_block, onnx_graph, place, recurrence, recurrence_inputs
 
 sym = gl.sym
@@ -84,11 +85,19 @@ def test_an_overflow_beside_a_mask_in_one_node_is_that_nodes(backend):
 
 
 def test_a_mask_that_covers_a_whole_row_does_harm(backend):
-    finding = gl.find_nan(sym.softmax(sym.var("x") + sym.var("mask")), {"x": [1], "mask": [-np.inf]})
-    assert verdict(finding) == ("mask", (), "forward", True)
+    symbol = sym.softmax(sym.var("x") + sym.var("mask"), name="softmax")
+    for backward in (False, True):
+        finding = gl.find_nan(symbol, {"x": np.ones((2, 3), "f"), "mask": [MASK, [-np.inf] * 3]}, backward)
+        assert verdict(finding) == ("softmax", (), "forward", True) and "row [1] is fully masked" in repr(finding)
 
 
-def test_a_constant_mask_is_blamed_on_the_node_that_applies_it(backend):
+def test_a_mask_in_an_output_is_no_fault_unless_nothing_else_is_left(backend):
+    masked = sym.log_softmax(sym.var("x") + sym.var("mask"))
+    assert not gl.find_nan(masked, {"x": [1, 2, 3], "mask": MASK})
+    assert gl.find_nan(sym.sum(masked), {"x": [1, 2, 3], "mask": MASK}).node.name == "mask"
+
+
+def test_a_constant_mask_over_a_whole_row_is_the_softmaxs(backend):
     graph = onnx_graph(
         """g (float[2] x, bool[2] keep) => (float[2] y) <float minus = {-inf}> {
             masked = Where(keep, x, minus)
@@ -97,7 +106,7 @@ def test_a_constant_mask_is_blamed_on_the_node_that_applies_it(backend):
     )
     assert not gl.find_nan(graph, {"x": [1, 2], "keep": np.array([True, False])})
     finding = gl.find_nan(graph, {"x": [1, 2], "keep": np.array([False, False])})
-    assert finding.reaches_output and finding.path[0].node is graph.node("masked")
+    assert finding.reaches_output and finding.node is graph.nodes[-1]
 
 
 def test_a_masked_nan_is_reported_only_when_nothing_reaches_the_output(backend):
@@ -193,3 +202,61 @@ def test_an_overflow_is_found_in_the_cast_to_a_narrow_float(backend):
     d = gl.debug(graph, inputs)
     d.set_value("narrow", [1, 447])
     np.testing.assert_array_equal(d.outputs[0], [1, 448])
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("float16", 200), ("float32", 1e20)])
+@pytest.mark.parametrize("rows", [2, 4096])
+def test_an_overflow_that_leaves_a_row_finite_but_wrong_is_a_finding(backend, rng, dtype, size, rows):
+    def normalize(x):
+        centred = x - x.mean(1, keepdims=True)
+        squares = centred * centred
+        return centred / np.sqrt(squares.mean(1, keepdims=True) + 1e-5)
+
+    x = rng.normal(size=(rows, 8)).astype(dtype)
+    graph = gl.trace(normalize, x)
+    assert not gl.find_nan(graph)
+    x[1] = np.float64([2, -2] * 4) * size
+    finding = gl.find_nan(graph, [x])
+    assert verdict(finding) == ("squares", (), "forward", True) and finding.element.index == (1, 0)
+    assert "finite but wrong" in repr(finding)
+
+
+def test_an_overflow_in_a_cast_or_a_loop_that_spoils_the_result(backend):
+    graph = onnx_graph(
+        "g (float[2] x) => (float16[2] y) { narrow = Cast<to=10>(x)  root = Sqrt(narrow)  y = Reciprocal(root) }"
+    )
+    assert gl.find_nan(graph, {"x": [1, 1e5]}).node is None  # 0 in place of 0.003, beside 1
+    assert gl.find_nan(graph, {"x": [2e4, 1e5]}).node is graph.nodes[0]
+    data = sym.var("x")
+    rows, _ = sym.contrib.foreach(lambda x, h: (sym.square(x, name="square"), h), data, sym.zeros((1,)))
+    finding = gl.find_nan(data / sym.sqrt(rows), {"x": [[1], [1e25], [2]]})
+    assert verdict(finding) == ("square", (1,), "forward", True)
+
+
+def test_an_overflow_whose_result_is_not_used_is_no_finding(backend):
+    x = sym.var("x")
+    assert not gl.find_nan(sym.where(x < 10, x / sym.sqrt(sym.square(x)), sym.ones_like(x)), {"x": [1, 1e25]})
+
+
+def test_a_check_that_saw_no_value_is_an_error(backend):
+    with gl.record() as recording:
+        np.log(np.ones(2))
+    for graph, inputs in ((recording.graph, None), (sym.log(sym.var("x")), {"x": np.ones((0, 2))})):
+        with pytest.raises(gl.GraphlabError, match="nothing was checked"):
+            gl.find_nan(graph, inputs)
+
+
+def test_a_healthy_run_is_cleared_without_recomputing(backend, rng, monkeypatch):
+    graph, arrays = conv_block(rng)
+    monkeypatch.setattr(Evaluator, "__call__", None)
+    assert not gl.find_nan(graph, {"x": arrays["x"]})
+
+
+def test_a_nan_that_is_masked_among_constants_or_in_a_fused_step_is_still_seen(backend):
+    graph = onnx_graph(
+        """g (float[2] x) => (float[2] y) <float[2] w = {-1, 4}> {
+            root = Sqrt(w)  bad = IsNaN(root)  safe = Where(bad, w, root)  y = Mul(x, safe) }"""
+    )
+    assert gl.find_nan(graph, {"x": [1, 2]}).node is graph.nodes[0]
+    x = np.linspace(-1, 1, 1 << 14, dtype="f")
+    assert gl.find_nan(gl.trace(lambda x: np.where(x > 0, np.sqrt(x * 2), x), x)).node.op == "sqrt"

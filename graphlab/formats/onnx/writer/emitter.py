@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -13,6 +13,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto, defs, he
 
 from graphlab.ir.constant import Constant
 from graphlab.ir.errors import UnsupportedError
+from graphlab.ir.names import Names
 from graphlab.ir.types import Array, Dimension, DType, Shape, TensorType
 
 Size: TypeAlias = tuple[int, ...]
@@ -72,22 +73,6 @@ def describe(name: str, dtype: DType | None = None, shape: Sequence[Dimension] |
     if dtype is None:
         return ValueInfoProto(name=name)
     return helper.make_tensor_value_info(name, element_code(dtype), shape)
-
-
-class Names:
-    """Gives each name out once."""
-
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-        self._suffixes = Counter[str]()
-
-    def unique(self, wanted: str) -> str:
-        name = wanted
-        while name in self._taken or not name:
-            self._suffixes[wanted] += 1
-            name = f"{wanted}_{self._suffixes[wanted]}"
-        self._taken.add(name)
-        return name
 
 
 class Emitter:

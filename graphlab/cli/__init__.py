@@ -10,22 +10,27 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata, resources
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import graphlab
 from graphlab.backends import NAMES, get_backend
+from graphlab.cli.check import add_model_options, against_of, check, inputs_of
 from graphlab.ir.errors import BackendError, GraphlabError, InputError
 
 TOUR = "01-tour.ipynb"
 _MODELS = (".onnx", ".json", ".graphlab", ".params", ".pt", ".pth")
 _USAGE = """graphlab [DIR] [JupyterLab's options]     open JupyterLab on a copy of the notebooks
        graphlab MODEL [JupyterLab's options]     open JupyterLab on a new notebook that shows this model
+       graphlab check MODEL [--against ENGINE]   look for a NaN and compare, with an exit status for CI
        graphlab report MODEL [-o FILE]           write a page that works offline
        graphlab info                             versions, backends and threads in use"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if arguments[:1] == ["check"]:
+        return check(arguments[1:])
     try:
         if arguments[:1] == ["report"]:
             _report(arguments[1:])
@@ -95,14 +100,18 @@ def _write_trusted(path: Path, text: str) -> None:
 
 def _report(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser("graphlab report", description="Write a page that works offline.")
-    parser.add_argument("model", type=Path)
+    add_model_options(parser)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="by default, the model's name with .html")
-    parser.add_argument("--backend", choices=NAMES)
     options = parser.parse_args(arguments)
     output = options.output or Path(f"{options.model.stem}.html")
     if output.is_file() and (page := output.read_bytes()) and " · graphlab</title>".encode() not in page:
         raise InputError(f"'{output}' is there already, and is not a page of graphlab's; choose another name with -o")
-    graphlab.save_html(options.model, output, backend=options.backend)
+    shown: Any = graphlab.load(options.model)
+    inputs = options.inputs
+    if against := against_of(options):
+        inputs = inputs_of(options, shown)[0]
+        shown = graphlab.compare(shown, inputs, against, tolerance=options.tolerance, backend=options.backend)
+    graphlab.save_html(shown, output, inputs=inputs, backend=options.backend)
     print(output)
 
 
@@ -111,7 +120,7 @@ def _info() -> None:
 
     rows = [("graphlab", graphlab.__version__), ("python", f"{platform.python_version()} on {platform.platform()}")]
     installed = {package.name.lower(): package.version for package in metadata.distributions()}
-    for name in ("numpy", "onnx", "onnxruntime", "torch", "jupyterlab", "anywidget", "pygraphviz"):
+    for name in ("numpy", "onnx", "onnxruntime", "openvino", "torch", "jupyterlab", "anywidget", "pygraphviz"):
         rows.append((name, installed.get(name, "not installed")))
     for name in NAMES:
         try:

@@ -78,6 +78,10 @@ def original_names(source: onnx.GraphProto, optimised: onnx.GraphProto) -> dict[
         return levels if is_same else None
 
     blocked, found = blocked_tensors(optimised), dict[str, str]()
+    # An addition that may broadcast works on a fifth axis, and a reshape then puts its result back.
+    unsplit = {n.input[0]: n.output[0] for n in optimised.node if n.op_type == "Reshape" and n.output[0] in blocked}
+    split = {n.output[0] for n in optimised.node if n.op_type in ("Add", "Sum") and set(n.input) <= {*unsplit.values()}}
+    unsplit = {name: whole for name, whole in unsplit.items() if name in split}
     for node in optimised.node:
         found.update((name, name) for name in node.output if name in makers)
         is_int8 = node.op_type.startswith(("QLinear", "Nhwc"))
@@ -89,6 +93,9 @@ def original_names(source: onnx.GraphProto, optimised: onnx.GraphProto) -> dict[
         result = next((stem for stem in stems if stem in makers), None) if node.domain == BLOCKED else None
         if node.domain != BLOCKED and node.name in by_name:
             result = by_name[node.name].output[0]
+            if node.output[0] in unsplit:
+                found[unsplit[node.output[0]]] = result
+                continue
         if node.op_type == "Conv" and len(node.input) > 3:
             result = through(result, "Add") or through(result, "Sum")
         activation = next((item.s.decode() for item in node.attribute if item.name == "activation"), None)
