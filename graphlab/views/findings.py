@@ -53,8 +53,8 @@ def compare_view(subject: Subject, settings: Settings) -> View:
     regions = render(
         "compare", subject, settings, comparison=comparison, rows=rows, errors=errors, lengths=lengths, scale=scale
     )
-    named = comparison.culprits[0] if comparison.culprits else comparison.magnifier
-    return View(overlay, regions, named.node if named else None)
+    named = comparison.culprits or comparison.magnifiers
+    return View(overlay, regions, named[0].node if named else None)
 
 
 def ranges_view(subject: Subject, settings: Settings) -> View:

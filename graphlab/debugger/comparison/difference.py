@@ -15,6 +15,7 @@ ROUNDING = 128 * float(np.finfo(np.float32).eps)
 _NEAR_ZERO = 0.05
 _STANDS_OUT = 8
 _FEWEST_ZEROED = 8
+_MOST_SINGLE = 64
 _RARE_TIES = 0.01
 _FEWEST_LEVELS = 4
 _BLOCK = 1 << 16
@@ -116,7 +117,8 @@ def _worst_channel(sums: Array, count: int, noise: float, near_zero: float) -> f
     is_zeroed = (found == 0) & (count >= _FEWEST_ZEROED)
     floor = typical * max(near_zero, count**-0.5)  # A channel of few elements can be small by chance.
     excess = gaps - np.maximum(ROUNDING * typical, np.where(is_zeroed, 0, _STANDS_OUT * ambient))
-    against_itself = excess / np.maximum(expected, ROUNDING * typical)
+    are_samples = count < _FEWEST_ZEROED and len(found) > _MOST_SINGLE  # Some of so many are near zero by chance.
+    against_itself = excess / np.maximum(expected, floor if are_samples else ROUNDING * typical)
     return float(np.maximum(against_itself, gaps / np.maximum(expected, floor)).max())
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphlab.debugger.comparison.difference import in_layout_of, relative_error
 from graphlab.debugger.comparison.matching import all_values
-from graphlab.debugger.comparison.sides import Reference, Side, oriented, unseen
+from graphlab.debugger.comparison.sides import Reference, Side, fixed_values, oriented, unseen
 from graphlab.debugger.comparison.slicing import Region, find_slicing
 from graphlab.debugger.replay.nesting import Address
 from graphlab.ir.errors import InputError
@@ -48,7 +48,8 @@ def dump_side(reference: Reference, dump: Mapping[str, Any], match: Mapping[str,
         for values in (graph.input_values, graph.output_values)
     )
     if slicing := find_slicing(inputs, results):
-        fits = {address: slicing.aligned(reference.array(address), array) for address, array in tensors.items()}
+        fixed = fixed_values(reference.evaluator.nesting)
+        fits = {at: slicing.aligned(reference.array(at), array, at[0] in fixed) for at, array in tensors.items()}
         tensors = {address: fit[0] for address, fit in fits.items() if fit}
         regions = {address: fit[1] for address, fit in fits.items() if fit and fit[1]}
     notes = [str(slicing)] if slicing else []

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from graphlab.debugger.comparison.difference import relative_error
 from graphlab.debugger.comparison.matching import Matching, all_values
-from graphlab.debugger.comparison.sides import Reference, Rounding, Side, oriented
+from graphlab.debugger.comparison.sides import Reference, Rounding, Side, fixed_values, oriented
 from graphlab.debugger.comparison.slicing import Region, Slicing, find_slicing
 from graphlab.debugger.replay.nesting import Address, Iteration, rounds_its_bodys_result
 from graphlab.ir.errors import GraphlabError, ShapeError
@@ -92,11 +92,11 @@ def _paired(
         return (iteration[0] + (-start if slicing.ours_is_larger else start),)
 
     shown = {key(*address): array for address, array in run.tensors.items() if address[0] in matching.identity}
-    tensors, regions = {}, {}
+    tensors, regions, fixed = {}, {}, fixed_values(reference.evaluator.nesting) if slicing else ()
     for address, expected in reference.tensors.items():
         found, region = shown.get(key(address[0], their_iteration(*address))), None
         if slicing and found is not None:
-            found, region = slicing.aligned(expected, found) or (None, None)
+            found, region = slicing.aligned(expected, found, address[0] in fixed) or (None, None)
         if found is None or _are_levels(matching.partner(address[0]), found, expected):
             continue
         if address[0] not in matching.guessed or found.shape == expected.shape:

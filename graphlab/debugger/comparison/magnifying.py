@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator
 from functools import cache
 
-from graphlab.backends.base import Backend
 from graphlab.debugger.comparison.attribution import Attribution
 from graphlab.debugger.comparison.difference import overall_error
 from graphlab.debugger.comparison.harm import Change, outputs_under
@@ -15,13 +14,17 @@ from graphlab.debugger.comparison.hidden import STRIKING_GAIN, Magnifier
 from graphlab.debugger.comparison.metrics import relative
 from graphlab.debugger.replay.nesting import Address
 
-_TRIED = 12
+_TRIED = 8
+_STEEP = 30
 _ENOUGH = 0.2
 """The share of the outputs' error that a node's error must cause by itself."""
 
 
-def find_magnifier(attribution: Attribution, backend: Backend, error: float) -> Magnifier | None:
-    """The steepest of those whose error reaches the outputs, which are off by ``error``. A loop is a last resort."""
+def find_magnifiers(attribution: Attribution, error: float) -> tuple[Magnifier, ...]:
+    """The steepest of those whose error reaches the outputs, which are off by ``error``. A loop is a last resort.
+
+    They are tried on NumPy, since another backend would round otherwise and so blur the trial.
+    """
     reference = attribution.reference
 
     def steepness(item: tuple[Magnifier, Address]) -> tuple[bool, float]:
@@ -35,9 +38,11 @@ def find_magnifier(attribution: Attribution, backend: Backend, error: float) -> 
     trials = {item: [Change(*at, reference.tensors[at], attribution.activation(at))] for item, at in steepest}
     harms = {
         magnifier: math.inf if outputs is None else relative(plain, outputs)
-        for magnifier, plain, outputs in outputs_under(reference, backend, trials)
+        for magnifier, plain, outputs in outputs_under(reference, reference.plan.backend, trials)
     }
-    return next((magnifier for magnifier in trials if harms[magnifier] >= _ENOUGH * min(error, 1)), None)
+    harmful = [magnifier for magnifier in trials if harms[magnifier] >= _ENOUGH * min(error, 1)]
+    others = [x for x in harmful[1:] if x.gain >= _STEEP and not x.node.bodies and x.node is not harmful[0].node]
+    return (*harmful[:1], *list({magnifier.node: magnifier for magnifier in others}.values())[:2])
 
 
 def _striking(attribution: Attribution) -> Iterator[tuple[Magnifier, Address]]:

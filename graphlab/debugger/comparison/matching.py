@@ -46,6 +46,10 @@ class Matching:
         self._lone |= self._absorbed_activations()
         self._pair_by(lambda value: value.name and not value.producer and not _is_inner(value) and value.name)
         self._pair_by(lambda value: value.producer and value.name and (value.producer.scope, value.name))
+        for namesakes in self._groups(lambda value: value.producer and value.name):
+            both = [value for values in namesakes for value in values]
+            if len(both) == 2 and not all(value.producer and value.producer.scope for value in both):
+                self._pair(*both)  # No module path speaks against the name.
         self._pair_by(lambda v: v.producer and v.producer.scope and (v.producer.scope, v.producer.op, v.index))
         self._pair_by(lambda value: value.producer and value.name)
         self._pair_by(lambda value: value.producer and value.producer.name and (value.producer.name, value.index))

@@ -15,7 +15,7 @@ from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array, is_float
 
 Outputs = Sequence[Array]
-_ROWS = 4
+_ROWS, _NEAR = 2, 20
 
 
 def relative(expected: Outputs, found: Outputs) -> float:
@@ -35,17 +35,29 @@ def _cosine(expected: Outputs, found: Outputs) -> float:
 
 def _kl(expected: Outputs, found: Outputs) -> float:
     """Of the first output that holds scores, since those after it are a decoder's cache. It is the rows' mean."""
-    from scipy.special import log_softmax
-
     pairs = [(ours, theirs) for ours, theirs in zip(expected, found, strict=True) if is_float(ours.dtype) and ours.ndim]
     if not pairs:
         raise InputError('metric="kl" needs an output of floating-point scores')
     ours, theirs = (array.reshape(-1, array.shape[-1]) for array in pairs[0])
-    total, step = 0.0, max(_ROWS, (1 << 16) // ours.shape[1])
-    for start in range(0, len(ours), step):
-        p, q = (log_softmax(array[start : start + step].astype(np.float64), -1) for array in (ours, theirs))
-        total += np.sum(np.exp(p) * (p - q), where=p > -np.inf)
+    step = max(_ROWS, (1 << 16) // ours.shape[1])
+    total = sum(
+        _divergence(ours[start : start + step], theirs[start : start + step]) for start in range(0, len(ours), step)
+    )
     return float(np.maximum(total, 0)) / max(len(ours), 1)
+
+
+def _divergence(ours: Array, theirs: Array) -> float:
+    """Summed over the rows. Scores that are near each other have a form that is accurate in float32, and quicker."""
+    from scipy.special import log_softmax
+
+    gaps = np.subtract(theirs, ours, dtype=np.float32)
+    if not max(gaps.max(), -gaps.min()) < _NEAR:
+        p, q = (log_softmax(array.astype(np.float64), -1) for array in (ours, theirs))
+        return float(np.sum(np.exp(p) * (p - q), where=p > -np.inf))
+    weights = np.exp(np.subtract(ours, ours.max(1, keepdims=True), dtype=np.float32))
+    weights /= weights.sum(1, keepdims=True)
+    gaps -= np.vecdot(weights, gaps)[:, None]
+    return float(np.log1p(np.vecdot(weights, np.expm1(gaps) - gaps)).sum(dtype=np.float64))
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ class Comparison(Displayable):
     power: int = 1
     error: float | None = None
     """That of the outputs. It and each row's harm are by ``metric``, in whose ``power`` harms add up."""
-    magnifier: Magnifier | None = None
+    magnifiers: tuple[Magnifier, ...] = ()
     cause: str = ""
     """Why the outputs differ, if that is no node's doing."""
     backend: str | None = None
@@ -140,11 +140,14 @@ class Comparison(Displayable):
         )
         if self.cause:
             yield self.cause
-        elif found := self.magnifier:
-            place, is_noise = _place(NodeError(found.node, 0, 0, found.iteration)), found.incoming <= _NOISE
-            growth = f"about {float(f'{found.gain:.2g}'):,.0f} times, to {found.outgoing:.2g}"
-            growth = growth if found.gain < math.inf else "into a NaN, an infinity or another shape"
-            yield f"{place} magnifies {'rounding' if is_noise else f'an error of {found.incoming:.2g}'} {growth}."
+        elif self.magnifiers:
+            first, *others = self.magnifiers
+            place, is_noise = _place(NodeError(first.node, 0, 0, first.iteration)), first.incoming <= _NOISE
+            what = "rounding" if is_noise else f"an error of {first.incoming:.2g}"
+            yield f"{place} magnifies {what} {_growth(first)}."
+            if "uantize" in first.node.op:
+                yield "A value that lies nearly halfway between two levels is rounded either way."
+            yield from (f"{other.node.title} does so too, {_growth(other)}." for other in others)
             yield "No node is wrong, and any two engines will differ there." if is_noise else largest
         elif any(output.total_error is not None and not output.ok for output in self.outputs):
             yield largest
@@ -161,13 +164,16 @@ class Comparison(Displayable):
         if unchecked := [output.name for output in self.outputs if output.total_error is None]:
             yield f"These outputs were not checked, as nothing matched them: {some(unchecked, 6)}."
         if not differing and not unchecked:
-            yield "The outputs agree." if self.culprits else "The outputs agree, and there is no culprit."
+            agree = "The outputs agree" + " as well as that allows" * bool(self.magnifiers)
+            yield f"{agree}." if self.culprits else f"{agree}, and there is no culprit."
 
     def __repr__(self) -> str:
         if culprits := self.culprits:
             state = f"{counted(len(culprits), 'culprit')}, the worst {culprits[0].node.title}"
         elif any(output.total_error is not None and not output.ok for output in self.outputs):
-            state = f"{self.magnifier.node.title} magnifies small errors" if self.magnifier else "the outputs differ"
+            state = (
+                f"{self.magnifiers[0].node.title} magnifies small errors" if self.magnifiers else "the outputs differ"
+            )
         else:
             state = "ok" if self.ok else "not all outputs were checked"
         return f"<Comparison with {self.against}: {state}>"
@@ -191,3 +197,9 @@ def _place(row: NodeError) -> str:
     if row.node.source:
         words.append(f"at {row.node.source}")
     return " ".join(words)
+
+
+def _growth(magnifier: Magnifier) -> str:
+    if magnifier.gain == math.inf:
+        return "into a NaN, an infinity or another shape"
+    return f"about {float(f'{magnifier.gain:.2g}'):,.0f} times, to {magnifier.outgoing:.2g}"

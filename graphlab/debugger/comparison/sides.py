@@ -12,7 +12,7 @@ from graphlab.debugger.comparison.spill import Spill
 from graphlab.debugger.replay.edits import Edit, Splice
 from graphlab.debugger.replay.evaluation import evaluator_for, peek_stream
 from graphlab.debugger.replay.execution import Execution
-from graphlab.debugger.replay.nesting import Address, Iteration, rounds_its_bodys_result
+from graphlab.debugger.replay.nesting import Address, Iteration, Nesting, rounds_its_bodys_result
 from graphlab.debugger.replay.store import Memory
 from graphlab.debugger.replay.watching import WATCHING_BUDGET, sightings
 from graphlab.ir.graph import Graph
@@ -92,6 +92,17 @@ class Reference:
     @cached_property
     def rounds_to_8_bits(self) -> bool:
         return any(value.producer and _quantizes(value.producer) for value in self.levels)
+
+
+def fixed_values(nesting: Nesting) -> set[Value]:
+    """The results that follow from constants and shapes alone."""
+    fixed: set[Value] = set()
+    for node in nesting.graph.walk():
+        read = (value for position, value in enumerate(node.inputs) if position not in node.operator.measured_inputs)
+        sources = (nesting.uncaptured(value, ())[0] for value in read)
+        if not node.operator.takes_ordinal and all(value.constant or value in fixed for value in sources):
+            fixed.update(node.outputs)
+    return fixed
 
 
 def _quantizes(node: Node) -> bool:

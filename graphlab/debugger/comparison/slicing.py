@@ -29,10 +29,13 @@ class Slicing:
         spans = " and ".join(f"[{start}:{start + part}] of {whole}" for (whole, part), start in self.starts.items())
         return f"The {'other side' if self.ours_is_larger else 'reference'}'s inputs are a slice: {spans}."
 
-    def aligned(self, ours: Array, theirs: Array) -> tuple[Array, Region | None] | None:
-        """Their tensor in the shape of ours, with the region that is theirs if ours had to fill the rest."""
+    def aligned(self, ours: Array, theirs: Array, is_fixed: bool = False) -> tuple[Array, Region | None] | None:
+        """Their tensor in the shape of ours, with the region that is theirs if ours had to fill the rest.
+
+        One that ``is_fixed`` follows from shapes alone, and may well hold the length that was cut.
+        """
         if ours.shape == theirs.shape:
-            return theirs, None
+            return None if is_fixed else (theirs, None)
         large, small = (ours, theirs) if self.ours_is_larger else (theirs, ours)
         fits = [
             (np.ix_(*indices), form)

@@ -15,7 +15,7 @@ from graphlab.debugger.comparison.difference import relative_error
 from graphlab.debugger.comparison.draws import with_their_draws
 from graphlab.debugger.comparison.graph_side import graph_side
 from graphlab.debugger.comparison.harm import outputs_under
-from graphlab.debugger.comparison.magnifying import find_magnifier
+from graphlab.debugger.comparison.magnifying import find_magnifiers
 from graphlab.debugger.comparison.metrics import Metric, relative
 from graphlab.debugger.comparison.result import Comparison, NodeError, OutputError
 from graphlab.debugger.comparison.sides import Reference, Side
@@ -38,7 +38,9 @@ def compare_with(
     metric: Metric,
     checks_backend: bool = False,
 ) -> Comparison:
-    """The reference runs on NumPy. ``plan``'s own backend measures harm, and may have its outputs checked too."""
+    """The reference runs on NumPy. With ``checks_backend``, ``plan``'s own backend is not the other side: its outputs
+    are checked too, and it measures the harm.
+    """
     numpy = get_backend("numpy")
     reference = Reference(plan if plan.backend is numpy else Plan(plan.graph, numpy, plan.options), feeds)
     side = make_side(reference)
@@ -52,7 +54,7 @@ def compare_with(
         plan.graph,
         side.title,
         loose,
-        _with_harm(attribution, plan, metric),
+        _with_harm(attribution, plan if checks_backend else reference.plan, metric),
         outputs,
         side.unmatched,
         side.rewired,
@@ -62,17 +64,19 @@ def compare_with(
         error=metric(expected, found) if found else None,
     )
     if not comparison.culprits and any((output.total_error or 0) > strict for output in outputs):
-        magnifier = find_magnifier(attribution, plan.backend, relative(expected, found))
-        comparison = replace(comparison, magnifier=magnifier, cause=_swapped(attribution, outputs))
+        magnifiers = find_magnifiers(attribution, relative(expected, found))
+        comparison = replace(comparison, magnifiers=magnifiers, cause=_swapped(attribution, outputs))
     if checks_backend and plan.backend is not numpy:
         ours = list(_output_errors(attribution, _outputs_on(plan, reference), output_tolerance))
         worse = [max(pair, key=lambda output: output.total_error or 0) for pair in zip(outputs, ours, strict=True)]
         comparison = replace(comparison, outputs=worse, backend=plan.backend.name)
-        if not comparison.ok and all(output.ok for output in outputs) and not comparison.culprits:
+        is_alone = all((output.total_error or 0) <= strict for output in outputs) and not comparison.culprits
+        if is_alone and any((output.total_error or 0) > strict for output in ours):
             del reference, side, attribution
             own = compare_with(plan, feeds, partial(graph_side, plan=plan, given=feeds, match={}), tolerance, metric)
-            cause = f"The numpy backend agrees with {comparison.against}, but the {plan.backend.name} backend does not."
-            return replace(own, outputs=worse, notes=(cause, *own.notes))
+            note = f"It is the {plan.backend.name} backend that differs: numpy agrees with {comparison.against}."
+            result = replace(comparison, magnifiers=own.magnifiers) if own.ok else own
+            return replace(result, outputs=worse, notes=(note, *result.notes))
     return comparison
 
 

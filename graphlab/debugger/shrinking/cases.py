@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphlab.backends import get_backend
+from graphlab.debugger.comparison.sides import fixed_values
 from graphlab.debugger.comparison.spill import Spill
 from graphlab.debugger.replay.execution import Execution
 from graphlab.debugger.replay.itinerary import Itinerary, Stop, sources
@@ -33,23 +34,16 @@ class Case:
             Plan(graph, get_backend("numpy")), graph.examples, budget=WATCHING_BUDGET
         )
         self._nesting, spill = execution.nesting, Spill()
-        self._fixed: set[Value] = set()
-        """The results that follow from constants and shapes alone. Cut off, they stay constant."""
+        self._fixed = fixed_values(self._nesting)
+        """Cut off, these stay constant."""
         for node, iteration in Itinerary(execution).walk():
             self.calls.append((node, iteration))
-            read = (value for at, value in enumerate(node.inputs) if at not in node.operator.measured_inputs)
-            if not node.operator.takes_ordinal and all(map(self._is_fixed, read)):
-                self._fixed.update(node.outputs)
             with suppress(GraphlabError):
                 for value in node.outputs:
                     self._arrays[value, iteration] = spill.keep(execution.value(value, iteration).array)
             if execution.has_failed_by(node, iteration):
                 break
         self.runs = execution.finish()
-
-    def _is_fixed(self, value: Value) -> bool:
-        value = self._nesting.uncaptured(value, ())[0]
-        return bool(value.constant) or value in self._fixed
 
     def opened(self, holder: Node) -> list[Stop]:
         """The top level's calls, with those of ``holder``'s own bodies in its place."""
@@ -92,7 +86,7 @@ class Case:
                 array = self._arrays[address] if address in self._arrays else self._execution.value(*address).array
                 if array is not None:
                     leaves[leaf] = np.array(array) if leaf.constant is None else array
-                    _make_leaf(leaf, leaves[leaf], self._is_fixed(address[0]))
+                    _make_leaf(leaf, leaves[leaf], address[0] in self._fixed)
             return made[address]
 
         for node, iteration in calls:

@@ -1,3 +1,5 @@
+from collections import OrderedDict
+
 import pytest
 
 import graphlab as gl
@@ -36,3 +38,16 @@ def test_a_layer_that_changes_when_exported_is_the_one_culprit(is_faulty):
     assert comparison.ok != is_faulty and "eager PyTorch" in comparison.verdict
     assert len([row for row in comparison.rows if row.node.scope == ("relu",)]) == 2
     assert all(part.training and not part._forward_hooks for part in module.modules())
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_work_that_the_exporter_dropped_belongs_to_its_module(place):
+    class Lost(torch.nn.Module):
+        def forward(self, x):
+            return x if torch.compiler.is_compiling() else 2 * x
+
+    layers = [("first", torch.nn.Linear(4, 4)), ("second", torch.nn.Linear(4, 4))]
+    module = torch.nn.Sequential(OrderedDict([*layers[:place], ("lost", Lost()), *layers[place:]])).eval()
+    with pytest.warns(UserWarning, match="changed the answer"):
+        graph = gl.trace(module, torch.randn(3, 4))
+    assert gl.compare(graph, against=module).verdict.startswith("The graph lacks the work of the module 'lost'")

@@ -16,7 +16,10 @@ WINDOW = {"kernel_shape": [2, 2]}
 
 # The opset, the operator, its inputs and attributes then, and those now.
 EARLY = [
-    *((6, op, [X, CHANNELS], ALONG, [X, CHANNELS[:, None, None]], {}) for op in "Add Sub Mul Div Less Greater".split()),
+    *(
+        (6, op, [X, CHANNELS], ALONG, [X, CHANNELS[:, None, None]], {})
+        for op in ["Add", "Sub", "Mul", "Div", "Less", "Greater"]
+    ),
     *((1, op, [FLAGS, FLAGS[0, :, 0]], ALONG, [FLAGS, FLAGS[0, :, :1]], {}) for op in ("And", "Or", "Xor", "Equal")),
     (1, "Pow", [abs(X), X[..., 0, 0]], {"broadcast": 1, "axis": 0}, [abs(X), X[..., :1, :1]], {}),
     (1, "Add", [X, CHANNELS], {"broadcast": 1, "consumed_inputs": [0, 0]}, [X, CHANNELS], {}),

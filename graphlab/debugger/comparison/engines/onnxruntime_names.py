@@ -79,9 +79,9 @@ def original_names(source: onnx.GraphProto, optimised: onnx.GraphProto) -> dict[
 
     blocked, found = blocked_tensors(optimised), dict[str, str]()
     # An addition that may broadcast works on a fifth axis, and a reshape then puts its result back.
-    unsplit = {n.input[0]: n.output[0] for n in optimised.node if n.op_type == "Reshape" and n.output[0] in blocked}
-    split = {n.output[0] for n in optimised.node if n.op_type in ("Add", "Sum") and set(n.input) <= {*unsplit.values()}}
-    unsplit = {name: whole for name, whole in unsplit.items() if name in split}
+    reshapes = {n.output[0]: n.input[0] for n in optimised.node if n.op_type == "Reshape" and n.output[0] in blocked}
+    split = {n.output[0] for n in optimised.node if n.op_type != "Reshape" and reshapes.keys() >= set(n.input)}
+    unsplit = {name: whole for whole, name in reshapes.items() if name in split}
     for node in optimised.node:
         found.update((name, name) for name in node.output if name in makers)
         is_int8 = node.op_type.startswith(("QLinear", "Nhwc"))
