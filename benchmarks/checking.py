@@ -1,12 +1,14 @@
-"""What a verdict costs: ``find_nan`` in time, and ``compare`` in memory."""
+"""What a verdict costs: ``find_nan`` in time, and ``compare`` in memory. And what ranking by harm gains."""
 
 from __future__ import annotations
 
 import multiprocessing
+import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import numpy as np
 
@@ -60,3 +62,32 @@ def comparing() -> Iterator[Row]:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             peak, both = fresh.submit(_comparing, title).result()
         yield Row(f"{title}, the peak memory of compare", {OURS: [peak], BOTH: [both]}, BOTH, 2, "B")
+
+
+@benchmark
+def ranking_smollm2() -> Iterator[Row]:
+    """It is ranked on 128 tokens of one of Python's help pages, and judged by onnxruntime on 256 of four others."""
+    import onnxruntime
+    from scipy.special import rel_entr, softmax
+    from transformers import AutoTokenizer
+
+    import graphlab as gl
+
+    tokenizer = AutoTokenizer.from_pretrained(models.SMOLLM2)
+
+    def text(topic: str, length: int) -> dict[str, np.ndarray]:
+        return {"input_ids": np.array([tokenizer(" ".join(topics[topic].split()[:400]))["input_ids"][:length]])}
+
+    def odds(model: str | bytes) -> np.ndarray:
+        session, unseen = onnxruntime.InferenceSession(model), ("debugger", "exceptions", "import", "naming")
+        return softmax(np.concatenate([session.run(None, text(topic, 256))[0][0] for topic in unseen]), -1)
+
+    graph, rounded, start = gl.load(models.smollm2()), models.smollm2_in_4_bits(), time.perf_counter()
+    culprits = gl.compare(graph, text("objects", 128), against=rounded, metric="kl").culprits
+    times = {OURS: [time.perf_counter() - start], "a budget of": [120]}
+    yield Row(f"SmolLM2-135M in 4 bits, ranking {len(culprits)} layers", times, "a budget of", 1)
+    right, spared = odds(str(models.smollm2())), models.smollm2_in_4_bits(row.node.name for row in culprits[:20])
+    before, after = (rel_entr(right, odds(model.SerializeToString())).sum(-1).mean() for model in (rounded, spared))
+    yield Row(
+        "Its KL divergence with the top 20 in float", {OURS: [after], "with none": [before]}, "with none", 0.72, "nats"
+    )

@@ -130,3 +130,42 @@ def resnet50_qdq(path: Path) -> None:
 def resnet50_qdq_7_bits(path: Path) -> None:
     """For a CPU without VNNI, on which onnxruntime's products of larger weights saturate."""
     _quantize_with_onnxruntime(path, reduce_range=True)
+
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@cached
+def smollm2(path: Path) -> None:
+    """The full pass over a text, without a cache."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    class Logits(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
+
+        def forward(self, input_ids):
+            return self.model(input_ids=input_ids, use_cache=False).logits
+
+    settings = {"input_names": ["input_ids"], "output_names": ["logits"], "external_data": False, "verbose": False}
+    example, free = torch.ones(1, 64, dtype=torch.int64), {1: torch.export.Dim.DYNAMIC}
+    torch.onnx.export(Logits().eval(), (example,), path, dynamic_shapes=(free,), **settings)
+
+
+def smollm2_in_4_bits(exclude=()):
+    """By onnxruntime's quantizer, in blocks of 32. The head stays in float."""
+    import logging
+
+    import onnx
+    from onnxruntime.quantization import matmul_nbits_quantizer
+
+    matmul_nbits_quantizer.logger.setLevel(logging.WARNING)
+    model = onnx.load(smollm2())
+    spared = [model.graph.node[-1].name, *exclude]
+    quantizer = matmul_nbits_quantizer.MatMulNBitsQuantizer(
+        model, block_size=32, is_symmetric=True, nodes_to_exclude=spared
+    )
+    quantizer.process()
+    return quantizer.model.model

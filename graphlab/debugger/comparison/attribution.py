@@ -149,6 +149,7 @@ class Attribution:
         if (held := self.reference.array((value, iteration))) is None:
             return None
         whole = held.copy()
+        assert self.reference.execution is not None
         for address, row in sources(self.reference.execution, value, iteration, np.ones(whole.shape, bool)):
             target = whole if row is None else self.nesting.rows(value, whole)[row, ...]
             if (part := self.activation(address)) is not None and part.size == target.size:

@@ -32,10 +32,11 @@ class Reference:
     ) -> None:
         self.graph, self.stream = plan.graph, stream or peek_stream(plan.graph)
         self.evaluator, self.spill = evaluator_for(plan, self.stream), Spill()
-        if draws:
-            plan = Plan(plan.graph, plan.backend, replace(plan.options, rewrite=Splice(draws)), threads=plan.threads)
-        self.plan = plan
-        self.execution = execution = Execution(plan, feeds, self.evaluator, Memory(WATCHING_BUDGET), tuple(draws))
+        options = replace(plan.options, rewrite=Splice(draws)) if draws else plan.options
+        self.plan, running = (Plan(plan.graph, plan.backend, options, threads=plan.threads) for _ in range(2))
+        execution = Execution(running, feeds, self.evaluator, Memory(WATCHING_BUDGET), tuple(draws))
+        self.execution = execution if plan.graph.nesting else None
+        """Only loops and branches need it again. Without them, its frames are freed with its plan."""
         self.feeds = {leaf: execution.on_host(array) for leaf, array in feeds.items()}
         self.tensors: dict[Address, Array] = {}
         self.recomputed: set[Value] = set()
