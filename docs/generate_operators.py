@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 
-from graphlab.dialects.onnx.definition import MICROSOFT, dialect_of
+from graphlab.dialects.onnx.definition import MICROSOFT, ML, dialect_of
 from graphlab.dialects.onnx.functions import NAMES
 from graphlab.ops.registry import operators
 
@@ -30,7 +30,10 @@ and draws, and can be debugged as far as that node.
 Limits:
 
 - Tensors are booleans, integers, float16, float32 or float64. Weights may also have a narrower type, such as int4 or
-  float8, if `DequantizeLinear` or `Cast` reads them. There are no strings, and no arithmetic in bfloat16.
+  float8, if `DequantizeLinear` or `Cast` reads them. There is no arithmetic in bfloat16.
+- Strings can be moved, joined along an axis, compared, cast and encoded, on the CPU. The operators that take text
+  apart, such as onnxruntime's `Tokenizer`, are missing.
+- Opsets before 7 mean what they meant: `broadcast` with `axis`, `is_test`, a `PRelu` slope for each channel.
 - A sequence of tensors of one shape is passed and returned as those tensors stacked. Other sequences work only inside
   a graph. An optional input cannot be empty.
 - A `Loop` that decides when to stop, and stacks outputs, runs twice: first to count its iterations.
@@ -40,8 +43,8 @@ Limits:
 - `MoE` and `QMoE` run each expert that some token chose on all the tokens. They have no `use_sparse_mixer`, and `QMoE`
   has only integer weights, which it widens to float32. As in onnxruntime on a CPU, a `QMoE` without `router_weights`
   always normalizes its routing weights.
-- No other domain runs, `ai.onnx.ml` included. onnxruntime writes `com.microsoft.nchwc`, for one kind of processor, at
-  `ORT_ENABLE_ALL`: save an optimised model at `ORT_ENABLE_EXTENDED`.
+- No other domain runs. onnxruntime writes `com.microsoft.nchwc`, for one kind of processor, at `ORT_ENABLE_ALL`:
+  save an optimised model at `ORT_ENABLE_EXTENDED`.
 
 ## MXNet
 
@@ -68,6 +71,7 @@ def page() -> str:
         ("standard", "As core operators", present - set(NAMES)),
         ("standard", "By the standard's function body", set(NAMES)),
         ("standard", "**Missing**", standard - present),
+        (f"`{ML}`", "As core operators", set(operators(dialect_of(ML)))),
         (f"`{MICROSOFT}`", "As core operators", set(operators(dialect_of(MICROSOFT)))),
     ]
     return TEMPLATE.format(

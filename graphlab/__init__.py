@@ -36,6 +36,7 @@ if TYPE_CHECKING:  # For editors. At run time, each name is imported when it is 
 __version__ = "0.1.0"
 sys.meta_path.append(Beside)
 supplied.HOMES.update(
+    contradictions="graphlab.passes.contradictions",
     declared_types="graphlab.passes.free_sizes",
     example_inputs="graphlab.passes.examples",
     extract="graphlab.passes.extract",

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 import graphlab as gl
@@ -22,7 +23,7 @@ def levels(dtype, *shape, reach=63):
     return np.random.default_rng(shape).integers(low, reach, shape).astype(dtype)
 
 
-def one_node(op, arrays, attrs=None, outputs=1, *, opset=18, domain="", fed=None):
+def one_node(op, arrays, attrs=None, outputs=1, *, opset=18, domain="", version=3, fed=None):
     """A model and its inputs. Of ``arrays``, the first ``fed`` are inputs and the rest initializers."""
     names = ["" if array is None else f"x{number}" for number, array in enumerate(arrays)]
     given = {name: np.asarray(array) for name, array in zip(names, arrays, strict=True) if name}
@@ -39,6 +40,7 @@ def one_node(op, arrays, attrs=None, outputs=1, *, opset=18, domain="", fed=None
         [numpy_helper.from_array(array, name) for name, array in given.items() if name not in inputs],
     )
     imports = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    imports += [helper.make_opsetid(domain, version)] if domain == "ai.onnx.ml" else []
     return helper.make_model(graph, opset_imports=imports, ir_version=10), inputs
 
 
@@ -50,6 +52,16 @@ def in_onnxruntime(model, inputs):
 
 
 def assert_agrees(model, inputs, tolerance=1e-4):
-    for ours, theirs in zip(gl.run(model, inputs), in_onnxruntime(model, inputs), strict=True):
+    assert_same_outputs(gl.run(model, inputs), in_onnxruntime(model, inputs), tolerance)
+
+
+def assert_same_outputs(found, expected, tolerance=1e-4):
+    for ours, theirs in zip(found, expected, strict=True):
+        if isinstance(theirs, list) and all(isinstance(row, dict) for row in theirs):
+            assert ours == [pytest.approx(row, rel=1e-4, abs=tolerance) for row in theirs]
+            continue
+        if theirs.dtype.kind in "OU":
+            assert (ours.shape, ours.tolist()) == (theirs.shape, theirs.tolist())
+            continue
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         np.testing.assert_allclose(ours.astype(float), theirs.astype(float), rtol=1e-4, atol=tolerance)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.ir.display import Displayable
-from graphlab.ir.types import Array, DType, Shape
+from graphlab.ir.types import Array, DType, Shape, dtype_text, is_numeric
 
 Index = tuple[int, ...]
 BINS = 32
@@ -37,7 +37,7 @@ class Summary(Displayable):
     inf_positions: tuple[Index, ...]
 
     def __repr__(self) -> str:
-        parts = [f"{self.dtype}{list(self.shape)}"]
+        parts = [f"{dtype_text(self.dtype)}{list(self.shape)}"]
         if self.mean is not None:
             parts.append(f"{self.min:.4g} to {self.max:.4g}, mean {self.mean:.4g}, std {self.std:.4g}")
         if self.nan_count:
@@ -67,6 +67,8 @@ def summarize(array: Array) -> Summary:
     """
     xp = namespace_of(array)
     array = xp.asarray(array)
+    if not is_numeric(array.dtype):
+        return Summary(array.shape, array.dtype, None, None, None, None, (), (), 0, 0, (), ())
     nans, infinities = xp.isnan(array), xp.isinf(array)
     nan_count, inf_count = int(xp.count_nonzero(nans)), int(xp.count_nonzero(infinities))
     finite = array[~(nans | infinities)] if nan_count or inf_count else array

@@ -12,10 +12,10 @@ import numpy as np
 
 from graphlab.ir import limits
 from graphlab.ir.errors import FormatError
-from graphlab.ir.types import Array, DType, PartialType, TensorType
+from graphlab.ir.types import Array, DType, PartialType, TensorType, is_map, map_of
 from graphlab.ops.windows import Window
 
-_NUMPY_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
+_NUMPY_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)|<U[1-9]\d{0,6}")
 _NARROW_DTYPE = re.compile(r"bfloat16|float[468]_e\dm\d[a-z]*|u?int[24]")
 
 
@@ -48,6 +48,8 @@ def encode(item: Any, store: Callable[[Array], int]) -> Any:
             return {"bytes": item.hex()}
         case range() | slice():
             return {type(item).__name__: each((item.start, item.stop, item.step))}
+        case np.dtype() if is_map(item):
+            return {"map_type": each((item["key"], item["value"]))}
         case np.dtype():
             return {"dtype": dtype_name(item)}
         case type() if issubclass(item, np.generic | int | float):
@@ -72,6 +74,8 @@ def decode(item: Any, fetch: Callable[[int], Array]) -> Any:
 
 
 def dtype_name(dtype: DType) -> str:
+    if dtype.kind == "U":
+        return dtype.str
     if not (_NUMPY_DTYPE.fullmatch(dtype.name) or _NARROW_DTYPE.fullmatch(dtype.name)):
         raise FormatError(f"an archive cannot hold the element type {dtype}")
     return dtype.name
@@ -106,6 +110,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "range": lambda bounds: range(*bounds),
     "slice": lambda bounds: slice(*bounds),
     "dtype": named_dtype,
+    "map_type": lambda parts: map_of(*parts),
     "scalar_type": lambda name: named_dtype(name).type,
     "type": lambda parts: _partial_type(parts).complete or _partial_type(parts),
     "partial_type": _partial_type,

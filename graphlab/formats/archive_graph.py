@@ -78,7 +78,7 @@ class GraphWriter:
             stream=graph.stream and [int(number) for number in graph.stream],
             ordinals=graph.ordinals or None,
             resizable=graph.resizable,
-            notes=graph.notes,
+            notes=graph.own_notes,
             annotations=dict(graph.annotations),
         )
 
@@ -221,7 +221,7 @@ class GraphReader:
     def _value(self, record: Record) -> Value:
         constant = self._constant(record["array"]) if "array" in record else None
         if "texts" in record:
-            constant = Constant.of(np.asarray(decode(record["texts"], self._array), object))
+            constant = Constant.of(np.asarray(decode(record["texts"], self._array), str))
         declared = constant.type if constant else decode(record.get("type"), self._array)
         if not isinstance(declared, TensorType | PartialType | None):
             raise TypeError(f"{declared!r:.40} is not a type")

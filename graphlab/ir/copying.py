@@ -64,7 +64,7 @@ class Copier:
             stream=like.stream,
             ordinals=like.ordinals,
             resizable=like.resizable,
-            notes=like.notes,
+            notes=like.own_notes,
             annotations=like.annotations,
         )
 

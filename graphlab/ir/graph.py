@@ -15,6 +15,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 from weakref import ref
 
 from graphlab.ir import limits
+from graphlab.ir.constant import Constant
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphError, InputError
 from graphlab.ir.node import Node, Value
@@ -64,7 +65,7 @@ class Graph(Displayable):
         self.examples = dict(examples or {})
         self.stream = stream
         self.resizable = resizable
-        self.notes = tuple(notes)
+        self.own_notes = tuple(notes)
         self.annotations = dict(annotations or {})
         self._parent: Graph | ref[Graph] | None = None
         self.nesting = 0
@@ -133,6 +134,20 @@ class Graph(Displayable):
         """The parameters by name, read-only."""
         held = [leaf for leaf in self.leaves if leaf.kind == "parameter"]
         return MappingProxyType({leaf.name: leaf.constant.array() for leaf in held if leaf.constant})
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Remarks for the user: those it was made with, then any on declared shapes that its nodes contradict."""
+        return tuple(dict.fromkeys((*self.own_notes, *self._contradictions)))
+
+    @notes.setter
+    def notes(self, notes: Sequence[str]) -> None:
+        self.own_notes = tuple(notes)
+
+    @cached_property
+    def _contradictions(self) -> Sequence[str]:
+        """Found on request, because opening a file does not wait for its types."""
+        return list(supplied("contradictions")(self))
 
     @property
     def parent(self) -> Graph | None:
@@ -213,8 +228,12 @@ class Graph(Displayable):
         for name, value in zip(self.outputs, self.output_values, strict=True):
             if name != value.name:
                 inner[name].append(value)
+        constants: dict[tuple[str, Constant], Value] = {}  # A body has its own copy of one that it reads from outside.
         for node in self.walk():
             nodes[node.name].append(node)
+            for value in node.inputs:
+                if value.name and value.constant and value.kind == "constant":
+                    constants.setdefault((value.name, value.constant), value)
             for value in node.outputs:
                 values[value.name].append(value)
             for body in node.bodies:
@@ -222,7 +241,10 @@ class Graph(Displayable):
                     is_copy = port.role == "captured" and port.source is not None
                     if not (is_copy and node.inputs[port.source or 0].name == leaf.name):
                         inner[leaf.name].append(leaf)
-        return dict(nodes), inner | values
+        named = defaultdict(list)
+        for (name, _), value in constants.items():
+            named[name].append(value)
+        return dict(nodes), named | inner | values
 
     def example_inputs(self, **sizes: int | Sequence[int]) -> dict[str, Array]:
         """The inputs that it remembers, or else harmless random ones.
@@ -238,7 +260,7 @@ class Graph(Displayable):
         return cast(Graph, supplied("extract")(self, inputs, outputs))
 
     def replace(self, node: NodeLike, fn: Callable[..., Any] | Array) -> Graph:
-        """A copy in which ``fn(*inputs)`` takes the node's place. For a parameter, pass an array."""
+        """A copy in which ``fn(*inputs)`` takes the node's place. For a parameter or constant, pass an array."""
         return cast(Graph, supplied("replace")(self, node, fn))
 
     def save(self, path: str | PathLike[str], *, opset: int | None = None, inputs: Any = None) -> None:

@@ -43,6 +43,8 @@ class Operator:
     """The sides of its body on which values differ from the node's own, as real numbers do from int8 levels."""
     row_order: Callable[[Attrs, Side, int], tuple[int, bool]] = lambda attrs, side, number: (0, False)
     """For a loop's sliced input or stacked output: the axis of the iterations, and whether they run backward."""
+    column_labels: Callable[[Attrs], Sequence[str | int]] = lambda attrs: ()
+    """If its result is a table that a caller gets as a dictionary for each row: the keys of those."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +99,13 @@ class Value:
     @property
     def source(self) -> Source | None:
         return self.producer.source if self.producer else self.made_at
+
+    @property
+    def column_labels(self) -> Sequence[str | int]:
+        node = self.producer
+        while node and node.op == "Identity" and node.inputs:
+            node = node.inputs[0].producer
+        return node.operator.column_labels(node.attrs) if node else ()
 
     def _known(self) -> TensorType | PartialType:
         if isinstance(self.declared, TensorType):

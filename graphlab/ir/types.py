@@ -18,6 +18,27 @@ DType: TypeAlias = "np.dtype[Any]"
 Shape: TypeAlias = tuple[int, ...]
 Dimension: TypeAlias = int | str | None
 """A size, the name of a size, or unknown."""
+TEXT = np.dtype("U1")
+"""The declared type of strings. An array of them is as wide as its longest."""
+
+
+def map_of(key: DType, value: DType) -> DType:
+    """The element type of a map, which is a vector of its entries in the order of their keys."""
+    return np.dtype([("key", key), ("value", value)])
+
+
+def is_map(dtype: DType) -> bool:
+    return dtype.names == ("key", "value")
+
+
+def is_numeric(dtype: DType) -> bool:
+    return dtype.kind not in "OSU" and not is_map(dtype)
+
+
+def dtype_text(dtype: DType) -> str:
+    if is_map(dtype):
+        return f"map({dtype_text(dtype['key'])}, {dtype_text(dtype['value'])})"
+    return "string" if dtype.kind == "U" else str(dtype)
 
 
 def refuse_masked(item: object) -> None:
@@ -64,7 +85,7 @@ class TensorType:
         return self.size * self.dtype.itemsize
 
     def __repr__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+        return f"{dtype_text(self.dtype)}{list(self.shape)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,4 +104,4 @@ class PartialType:
 
     def __repr__(self) -> str:
         sizes = "..." if self.shape is None else ", ".join("?" if size is None else str(size) for size in self.shape)
-        return f"{'' if self.dtype is None else self.dtype}[{sizes}]"
+        return f"{'' if self.dtype is None else dtype_text(self.dtype)}[{sizes}]"

@@ -86,5 +86,6 @@ from graphlab.ops.shaping import (
     zeros_like,
 )
 from graphlab.ops.tensor import Tensor, constant
+from graphlab.ops.text import field, spelled
 from graphlab.ops.transforms import determinant, fourier, matrix_inverse, reinterpret
 from graphlab.ops.windows import Window

@@ -54,7 +54,7 @@ def where(condition: Tensor, yes: Operand, no: Operand) -> Tensor:
 
 
 def _infer_where(condition: TensorType, yes: TensorType, no: TensorType) -> TensorType:
-    return TensorType(broadcast_shapes(condition.shape, yes.shape, no.shape), shared_dtype(yes, no))
+    return TensorType(broadcast_shapes(condition.shape, yes.shape, no.shape), shared_dtype(yes, no, kinds="biufU"))
 
 
 def _where_gradient(grads: list[Tensor], inputs: list[Tensor], outputs: list[Tensor]) -> list[Tensor | None]:
@@ -144,7 +144,7 @@ minimum = elementwise("minimum", gradient=lambda g, a, b, y: (where(a > b, 0, g)
 isnan = elementwise("isnan", kinds=ANY, result=np.bool_)
 isinf = elementwise("isinf", kinds=ANY, result=np.bool_)
 for _name in ("equal", "not_equal", "less", "less_equal"):
-    elementwise(_name, kinds=ANY, result=np.bool_)
+    elementwise(_name, kinds=f"{ANY}U", result=np.bool_)
 for _name in ("invert", "bitwise_and", "bitwise_or", "bitwise_xor"):
     elementwise(_name, kinds="biu")
 left_shift = elementwise("left_shift", kinds="iu")

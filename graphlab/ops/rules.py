@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from graphlab.ir.errors import ShapeError
-from graphlab.ir.types import DType, Shape, TensorType
+from graphlab.ir.types import DType, Shape, TensorType, dtype_text
 
 _FLOAT32 = np.dtype(np.float32)
-_KIND_NAMES = {"f": "floating-point", "i": "integer", "u": "integer", "b": "boolean"}
+_KIND_NAMES = {"f": "floating-point", "i": "integer", "u": "integer", "b": "boolean", "U": "text"}
 
 
 def normalize_axis(axis: int, ndim: int) -> int:
@@ -42,13 +42,16 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def shared_dtype(*types: TensorType, kinds: str = "biuf") -> DType:
-    """The dtype that all of ``types`` have, which must be of one of NumPy's ``kinds``."""
+    """The dtype that all of ``types`` have, which must be of one of NumPy's ``kinds``. Of texts it is the widest."""
     dtype = types[0].dtype
     for other in types[1:]:
         if other.dtype != dtype:
-            raise ShapeError(f"cannot mix {dtype} with {other.dtype}; cast one of them")
+            if not dtype.kind == other.dtype.kind == "U":
+                raise ShapeError(f"cannot mix {dtype_text(dtype)} with {dtype_text(other.dtype)}; cast one of them")
+            dtype = np.promote_types(dtype, other.dtype)
     if dtype.kind not in kinds:
-        raise ShapeError(f"needs {' or '.join(dict.fromkeys(map(_KIND_NAMES.__getitem__, kinds)))} input, not {dtype}")
+        wanted = " or ".join(dict.fromkeys(map(_KIND_NAMES.__getitem__, kinds)))
+        raise ShapeError(f"needs {wanted} input, not {dtype_text(dtype)}")
     return dtype
 
 

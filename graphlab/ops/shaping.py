@@ -138,7 +138,8 @@ def _infer_concat(*parts: TensorType, axis: int) -> TensorType:
         if len(shape) != len(first) or (shape[:axis], shape[axis + 1 :]) != (first[:axis], first[axis + 1 :]):
             raise ShapeError(f"cannot join {first} and {shape} along axis {axis}")
     return TensorType(
-        (*first[:axis], sum(part.shape[axis] for part in parts), *first[axis + 1 :]), shared_dtype(*parts)
+        (*first[:axis], sum(part.shape[axis] for part in parts), *first[axis + 1 :]),
+        shared_dtype(*parts, kinds="biufU"),
     )
 
 

@@ -17,7 +17,7 @@ from graphlab.ir.graph import Graph, the_only
 from graphlab.ir.node import Value
 from graphlab.ir.phrases import some
 from graphlab.ir.process import numpy_silenced
-from graphlab.ir.types import Array, TensorType, is_float, refuse_masked
+from graphlab.ir.types import Array, DType, PartialType, TensorType, is_float, is_map, map_of, refuse_masked
 from graphlab.passes.infer import infer
 
 
@@ -142,12 +142,40 @@ def _real(item: Any, what: str) -> Array:
     return array
 
 
+def text_array(item: Any, what: str) -> Array:
+    array = item if isinstance(item, np.ndarray) else np.array(item, object)
+    for element in () if array.dtype.kind == "U" else array.flat:
+        if not isinstance(element, str) or element.endswith("\0"):  # NumPy would drop that character.
+            raise InputError(f"{what} must hold strings, not {element!r:.40}")
+    return array.astype(str)
+
+
+def _entries(graph: Graph, leaf: Value, item: Any, wanted: DType) -> Array:
+    """A map, from a dictionary. onnxruntime also takes a list of one."""
+    if isinstance(item, np.ndarray) and is_map(item.dtype):
+        item = dict(item.ravel().tolist())
+    item = item[0] if isinstance(item, list) and len(item) == 1 else item
+    if not isinstance(item, Mapping):
+        raise InputError(f"input {leaf.name!r} must be one dictionary: {_expectation(graph)}")
+    keys, values = (
+        _convert(graph, Value(leaf.name, PartialType(None, wanted[name])), list(parts))
+        for name, parts in (("key", item), ("value", item.values()))
+    )
+    if values.ndim != 1:
+        raise InputError(f"input {leaf.name!r} must have a single value for each key")
+    return np.sort(np.array(list(zip(keys, values, strict=True)), map_of(keys.dtype, values.dtype)))
+
+
 def _convert(graph: Graph, leaf: Value, item: Any) -> Array:
+    wanted = leaf.declared.dtype if leaf.declared else None
+    if wanted is not None and is_map(wanted):
+        return _entries(graph, leaf, item, wanted)
     try:
+        if wanted is not None and wanted.kind == "U":
+            return text_array(item, f"input {leaf.name!r}")
         array = _real(item, f"input {leaf.name!r}")
     except InputError as error:
         raise InputError(f"{error}: {_expectation(graph)}") from error.__cause__
-    wanted = leaf.declared.dtype if leaf.declared else None
     if wanted is None:
         is_typed = hasattr(item, "dtype") and array.dtype.kind != "V"
         wanted = array.dtype.newbyteorder("=") if is_typed else np.dtype(np.float32)

@@ -66,7 +66,7 @@ class Plan(Displayable):
         with self.start(feeds_for(self.graph, inputs)) as run:
             outputs = run.forward()
             try:
-                return list(map(self.backend.to_host, outputs))
+                return list(map(as_returned, self.outputs, map(self.backend.to_host, outputs)))
             except MemoryError as error:
                 raise LimitError(f"there is no memory for the outputs: {error}. Try a smaller batch") from None
 
@@ -263,6 +263,12 @@ class Run:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def as_returned(output: Value, array: Array) -> Any:
+    """An output as its caller gets it: the array, or a dictionary for each row of a labelled table."""
+    labels = output.column_labels
+    return [dict(zip(labels, row, strict=True)) for row in array.tolist()] if labels else array
 
 
 def check_heads(heads: Sequence[Array | None], shapes: Sequence[Shape | None]) -> None:

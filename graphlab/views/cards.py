@@ -154,7 +154,8 @@ def _variant(item: Item) -> list[str]:
 
 def _folded_text(value: Value, types: Types) -> str:
     constant = value.constant
-    if constant and value.kind != "parameter" and constant.type.size <= 4 and constant.type.dtype.kind in "fiub":
+    kinds = "ib" if value.kind == "parameter" else "fiub"  # Shapes and axes say more than weights do.
+    if constant and constant.type.size <= 4 and constant.type.dtype.kind in kinds:
         numbers = ", ".join(map(number_text, constant.array().ravel()))
         return f"[{numbers}]" if constant.type.ndim else numbers
     if not constant and value.kind != "parameter":

@@ -6,7 +6,7 @@ import linecache
 import reprlib
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from graphlab.debugger.comparison.result import Comparison
 from graphlab.debugger.nan.search import Finding
@@ -19,6 +19,9 @@ from graphlab.views.items import Item
 from graphlab.views.scene import name_of
 from graphlab.views.tensors import portrait
 from graphlab.views.view import Settings, Subject, render
+
+if TYPE_CHECKING:
+    from graphlab.views.tree_paths import TreePath
 
 Depth: TypeAlias = Literal["static", "offered", "waiting", "values", "statistics", "everything"]
 """How much to work out. The first three run nothing. ``values`` lacks the time, and ``statistics`` the heat map."""
@@ -35,10 +38,11 @@ def inspect(subject: Subject, settings: Settings, depth: Depth, why: str = "") -
     node = thing if isinstance(thing, Node) else None
     tensors = tensors_of(thing)
     value = inspected_tensor(settings)
-    context: dict[str, Any] = {"portrait": None, "step": None, "problem": "", "is_recomputed": False}
+    context: dict[str, Any] = {"portrait": None, "path": None, "step": None, "problem": "", "is_recomputed": False}
     if value and depth in ("values", "statistics", "everything"):
         try:
             context |= _values(subject, settings, value)
+            context["path"] = _path(subject, settings, node) if node and node.op.startswith("TreeEnsemble") else None
             if node and depth != "values" and not (subject.errors or subject.is_large):
                 context["step"] = _step(subject, node)
         except GraphlabError as error:
@@ -87,6 +91,17 @@ def _values(subject: Subject, settings: Settings, value: Value) -> dict[str, Any
         return {"portrait": portrait(debugger.gradient(value, iteration), settings.index)}
     array = debugger.value(value, iteration)
     return {"portrait": portrait(array, settings.index), "is_recomputed": debugger.is_recomputed(value, iteration)}
+
+
+def _path(subject: Subject, settings: Settings, node: Node) -> TreePath | None:
+    from graphlab.dialects.onnx.ml.forest import forest_of
+    from graphlab.views.tree_paths import tree_path
+
+    if node in subject.faults:
+        return None
+    forest = subject.remembered(("forest", node), lambda: forest_of(node.attrs))
+    x = subject.debugger.value(node.inputs[0], subject.iteration_of(node.inputs[0], settings.iteration))
+    return tree_path(node, forest, x, settings.sample, settings.tree)
 
 
 def _step(subject: Subject, node: Node) -> StepTime | None:

@@ -9,7 +9,7 @@ import numpy as np
 from markupsafe import Markup
 
 from graphlab.debugger.summary import Summary, summarize
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, is_map
 from graphlab.views.charts import heat_map, histogram
 
 SPELLED_OUT = 8, 6
@@ -38,6 +38,14 @@ class Portrait:
         return heat_map(self.plane)
 
     @property
+    def texts(self) -> list[list[str]]:
+        """Of a plane of strings, the first few. One row of them reads better as a column."""
+        if self.plane.dtype.kind != "U":
+            return []
+        rows, columns = SPELLED_OUT
+        return list((self.plane.T if len(self.plane) == 1 else self.plane)[:rows, : columns // 2].tolist())
+
+    @property
     def is_uniform(self) -> bool:
         summary = self.summary
         is_finite = not (summary.nan_count or summary.inf_count)
@@ -57,7 +65,9 @@ def portrait(array: Array, index: Sequence[int] | None = None) -> Portrait:
     ('[0, 2, :, :]', '[0, 1, :, :]')
     """
     array = np.asarray(array)
-    array = array if array.dtype.kind in "biuf" else array.astype(np.float32)
+    if is_map(array.dtype):
+        array = np.stack([array["key"].astype(str), array["value"].astype(str)], -1)
+    array = array if array.dtype.kind in "biufU" else array.astype(np.float32)
     summary = summarize(array)
     if not array.size:
         return Portrait(summary, Markup(), np.zeros((0, 0)), "", ())

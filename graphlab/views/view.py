@@ -80,6 +80,9 @@ class Settings:
     gradient: bool = False
     index: tuple[int, ...] | None = None
     """The heat map's place along the axes that it does not show; by default, that of the first NaN."""
+    sample: int = 0
+    tree: int | None = None
+    """Whose path through which tree of an ensemble is shown; by default, a tree where rounding could change it."""
     iteration: Iteration = ()
     unrolled: bool = False
     backend: str = ""
@@ -113,6 +116,8 @@ def _numbers(item: Any) -> tuple[int, ...] | None:
 
 _READERS: Mapping[str, Callable[[Any], Any]] = {
     "tensor": lambda item: max(0, operator.index(item)),
+    "sample": lambda item: max(0, operator.index(item)),
+    "tree": lambda item: None if item is None else max(0, operator.index(item)),
     "iteration": as_iteration,
     "index": _numbers,
     "cuts": _numbers,

@@ -10,7 +10,7 @@ from typing import Any
 from markupsafe import Markup
 
 from graphlab.ir.node import Node, Value
-from graphlab.ir.types import Dimension, PartialType, TensorType
+from graphlab.ir.types import Dimension, PartialType, TensorType, dtype_text
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 _JOINTS = re.compile(r"\b[/(](?=\w)|\b\.(?=[^\W\d])|\w{24,}")
@@ -71,7 +71,7 @@ def shape_text(type: TensorType | PartialType | None) -> str:
     if type is None or type.shape is None:
         return ""
     sizes = "×".join(map(_size_text, type.shape)) or "scalar"
-    return sizes if type.dtype is None or type.dtype.name == "float32" else f"{sizes} · {type.dtype}"
+    return sizes if type.dtype is None or type.dtype.name == "float32" else f"{sizes} · {dtype_text(type.dtype)}"
 
 
 def _size_text(size: Dimension) -> str:

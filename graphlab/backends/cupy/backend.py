@@ -30,10 +30,10 @@ from graphlab.backends.cupy.rows import row_source
 from graphlab.backends.cupy.source import BLOCK, KernelSource
 from graphlab.backends.cupy.windows import BODIES, window_source
 from graphlab.ir.constant import Constant
-from graphlab.ir.errors import GraphlabError, LimitError
+from graphlab.ir.errors import GraphlabError, LimitError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, is_numeric
 from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import HOST, Context, Needs, call_kernel
 
@@ -57,6 +57,9 @@ class CupyBackend(Backend):
         return module.get_function("step")
 
     def rewrite(self, graph: Graph) -> Graph:
+        for value in (*graph.leaves, *graph.output_values, *(x for node in graph.walk() for x in node.inputs)):
+            if not is_numeric(value.type.dtype):
+                raise UnsupportedError("this graph has strings or maps, which a GPU cannot hold; run it on the CPU")
         return rewrite_for_gpu(graph)
 
     def group(self, graph: Graph) -> Grouping:

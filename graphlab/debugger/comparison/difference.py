@@ -146,7 +146,12 @@ def in_layout_of(expected: Array, found: Array) -> Array:
 
 
 def distance(expected: Array, found: Array | None = None) -> float:
-    """The root mean square of the differences that are finite, by default those from zero."""
+    """The root mean square of the differences that are finite, by default those from zero.
+
+    Strings that differ are 1 apart.
+    """
+    if not _is_real(expected):
+        return math.sqrt(np.count_nonzero(expected != found) / max(expected.size, 1))
     total = 0.0
     with numpy_silenced():
         for _, ours, theirs in in_blocks(expected, np.broadcast_to(0 if found is None else found, expected.shape)):

@@ -17,7 +17,7 @@ from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.phrases import counted
 from graphlab.ir.types import Array
-from graphlab.runtime.inputs import as_array
+from graphlab.runtime.inputs import as_array, text_array
 
 
 def dump_side(reference: Reference, dump: Mapping[str, Any], match: Mapping[str, str]) -> Side:
@@ -34,7 +34,8 @@ def dump_side(reference: Reference, dump: Mapping[str, Any], match: Mapping[str,
     for name in dump:
         found = named.get(name)
         reached = reference.iterations.get(found, []) if found else []
-        array = _numbers(name, dump[name]) if reached else None
+        like = reference.array((found, reached[0])) if found and reached else None
+        array = _like(like, name, dump[name]) if reached else None
         if found is None or array is None or (reached != [()] and array.shape[:1] < (len(reached),)):
             strangers.append(name)
             continue
@@ -79,7 +80,10 @@ def _unique_names(graph: Graph) -> dict[str, Value]:
     return {name: value for name, value in named.items() if value}
 
 
-def _numbers(name: str, item: Any) -> Array:
+def _like(like: Array | None, name: str, item: Any) -> Array:
+    """Strings where the reference has them, and otherwise numbers."""
+    if like is not None and like.dtype.kind == "U":
+        return text_array(item, f"the dumped tensor {name!r}")
     try:
         array = as_array(item)
         array = array if isinstance(array, np.ndarray) else array.get()

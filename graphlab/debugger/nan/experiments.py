@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphlab.ir.errors import GraphlabError
-from graphlab.ir.types import Array, is_float
+from graphlab.ir.types import Array, is_float, is_numeric
 
 OWN = -1
 """In place of a group: the node makes this element non-finite even from harmless inputs."""
@@ -113,8 +113,13 @@ class Experiment:
         return found
 
 
+def as_numbers(array: Array) -> Array:
+    """Zeros stand for text, which holds no NaN."""
+    return array if is_numeric(array.dtype) else np.zeros(array.shape, np.int8)
+
+
 def _joined(arrays: Sequence[Array]) -> Array:
-    return np.concatenate([np.ravel(array) for array in arrays])
+    return np.concatenate([as_numbers(np.ravel(array)) for array in arrays])
 
 
 def _halves(box: Box, axis: int) -> list[Box]:

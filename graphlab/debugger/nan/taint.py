@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from graphlab.debugger.nan.experiments import OWN, Experiment, is_finite
+from graphlab.debugger.nan.experiments import OWN, Experiment, as_numbers, is_finite
 from graphlab.debugger.replay.itinerary import sources
 from graphlab.debugger.replay.nesting import Address, Iteration, gives_its_bodies_results, rounds_its_bodys_result
 from graphlab.debugger.replay.timeline import Position, Timeline
@@ -91,7 +91,7 @@ class Tracer:
     def visit(self, node: Node, iteration: Iteration) -> None:
         """Mark the outputs of a node, some of which are not finite."""
         position, execution = Position(node, iteration), self.execution
-        results = [execution.on_host(execution.value(value, iteration).array) for value in node.outputs]
+        results = [as_numbers(execution.on_host(execution.value(value, iteration).array)) for value in node.outputs]
         if gives_its_bodies_results(node):
             taints = [self._gather(position, *pair) for pair in zip(node.outputs, results, strict=True)]
         elif rounds_its_bodys_result(node):

@@ -16,7 +16,7 @@ from graphlab.debugger.reports.lowering import lowered_tensors
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, is_float
 from graphlab.passes.int8.calibration import Distribution, Grid
 from graphlab.passes.int8.layers import NO_WEIGHT, Layer, Survey
 from graphlab.passes.int8.placement import place
@@ -45,7 +45,7 @@ class _Calibration:
     def add(self, feeds: Feeds) -> None:
         execution = Execution.start(self.plan, feeds, budget=WATCHING_BUDGET)
         for leaf, array in feeds.items():
-            if np.isnan(execution.on_host(array)).any():
+            if is_float(array.dtype) and np.isnan(execution.on_host(array)).any():
                 raise InputError(f"the input {leaf.name!r} holds a NaN, from which no range can be calibrated")
         for node, iteration in Itinerary(execution, [*self._watched, *self._layers]).walk():
             for value in self._watched.get(node, ()):

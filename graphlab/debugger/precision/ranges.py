@@ -23,7 +23,7 @@ from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.phrases import counted
-from graphlab.ir.types import DType
+from graphlab.ir.types import DType, is_numeric
 from graphlab.passes.int8.calibration import Distribution
 from graphlab.runtime.inputs import feeds_for
 from graphlab.runtime.plan import Feeds, Plan
@@ -151,9 +151,10 @@ def measure_ranges(plan: Plan, batches: Iterable[Any]) -> Ranges:
         count += 1
         with in_batch(number):
             for leaf, array in feeds.items():
-                distributions[leaf].add(array if isinstance(array, np.ndarray) else plan.backend.to_host(array))
-                dtypes[leaf] = array.dtype
-            for seen in watch(plan, feeds):
+                if is_numeric(array.dtype):
+                    distributions[leaf].add(array if isinstance(array, np.ndarray) else plan.backend.to_host(array))
+                    dtypes[leaf] = array.dtype
+            for seen in (seen for seen in watch(plan, feeds) if is_numeric(seen.array.dtype)):
                 before = distributions[seen.value].infinities
                 distributions[seen.value].add(seen.execution.on_host(seen.array))
                 if distributions[seen.value].infinities > before and _is_first_infinity(seen):

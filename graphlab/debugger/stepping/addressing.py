@@ -14,7 +14,7 @@ from graphlab.ir.errors import GraphlabError, InputError, ShapeError
 from graphlab.ir.node import Node, Phase, Value
 from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array, is_float
-from graphlab.runtime.inputs import real_array
+from graphlab.runtime.inputs import real_array, text_array
 
 
 def as_iteration(iteration: Any) -> Iteration:
@@ -56,7 +56,7 @@ def reached_iteration(execution: Execution, thing: Node | Value, iteration: Any)
 def replacement(value: Value, like: Array, given: Any) -> Array:
     """A private copy of ``given`` with the type of ``like``. A number fills the whole tensor."""
     try:
-        array = real_array(given, "its new value")
+        array = (text_array if like.dtype.kind == "U" else real_array)(given, "its new value")
     except InputError as error:
         raise _about(value, error) from None
     if array.ndim and array.shape != like.shape:

@@ -23,6 +23,7 @@ from graphlab.ir.graph import NodeLike
 from graphlab.ir.node import Phase
 from graphlab.ir.phrases import counted
 from graphlab.ir.types import Array
+from graphlab.runtime.plan import as_returned
 
 IterationLike = int | Sequence[int]
 
@@ -77,7 +78,7 @@ class Debugger(Displayable):
         """The graph's outputs. It runs to the end, past any breakpoint, or raises the error that it meets."""
         with self.timeline.running():
             self._pause(self.timeline.reach(None))
-        return self._execution.outputs()
+        return list(map(as_returned, self.graph.output_values, self._execution.outputs()))
 
     @property
     def _execution(self) -> Execution:

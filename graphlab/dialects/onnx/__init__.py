@@ -21,6 +21,7 @@ from graphlab.dialects.onnx import (  # noqa: F401
     indexing,
     legacy,
     low_precision,
+    ml,
     normalization,
     quantization,
     recurrent,

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphlab.dialects.numpy.linear import einsum
 from graphlab.dialects.onnx.definition import MICROSOFT, element_type, floating, one_of, onnx_op, scaled
+from graphlab.dialects.onnx.text import converted
 from graphlab.ir.errors import ShapeError, UnsupportedError
 from graphlab.ir.node import Node, Value
 from graphlab.ir.types import DType
@@ -176,7 +177,7 @@ def convert(x: Tensor, dtype: DType, saturate: int = 1, round_mode: str = "up") 
 
         largest = float(finfo(dtype).max)  # type: ignore[no-untyped-call]
         x = core.clip(x.astype(np.float64), low=-largest, high=largest)
-    return x.astype(dtype)
+    return converted(x, dtype)
 
 
 @onnx_op("Cast")

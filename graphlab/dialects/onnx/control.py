@@ -12,8 +12,7 @@ import numpy as np
 from graphlab.dialects.onnx.definition import NEWEST, integer, integers, onnx_op
 from graphlab.ir import limits
 from graphlab.ir.errors import ShapeError
-from graphlab.ir.graph import Graph
-from graphlab.ir.node import Attrs, Side
+from graphlab.ir.node import Attrs, Body, Side
 from graphlab.ops import core
 from graphlab.ops.builder import Irregular
 from graphlab.ops.control import Inliner, as_predicate
@@ -36,12 +35,14 @@ def branch(*inputs: Tensor, bodies: Sequence[Inliner]) -> Tensors:
         return (then if as_predicate(inputs[0]).known() else otherwise)(inputs)
 
 
-def _keeps_going(body: Graph) -> bool:
+def _keeps_going(body: Body, inputs: Sequence[Tensor]) -> bool:
     """Whether a loop's body only passes its condition on, or says true."""
-    value = body.output_values[0]
+    value = body.graph.output_values[0]
     while value.producer and value.producer.op == "Identity":
         value = value.producer.inputs[0]
-    return bool(value.constant.array().all()) if value.constant else value is body.input_values[1]
+    port = dict(zip(body.graph.leaves, body.ports, strict=True)).get(value)
+    constant = inputs[port.source or 0].value.constant if port and port.role == "captured" else value.constant
+    return bool(constant.array().all()) if constant else value is body.graph.input_values[1]
 
 
 @onnx_op("Loop", takes_ordinal=True)
@@ -70,7 +71,8 @@ def loop(limit: Tensor | None, *inputs: Tensor, bodies: Sequence[Inliner]) -> Te
 
     if not (length or has_rows):
         return initial[1:]
-    is_counted = is_limit_known and initial[0].is_constant and _keeps_going(body.body.graph)
+    given = inputs if limit is None else [limit, *inputs]
+    is_counted = is_limit_known and initial[0].is_constant and _keeps_going(body.body, given)
     if builder.unrolls and not is_counted and (has_rows or length > _LONGEST_HISTORY):
         states, history = initial, list[Tensors]()
         while len(history) < length and as_predicate(states[0]).known():

@@ -11,17 +11,18 @@ import numpy as np
 
 from graphlab.ir.errors import OperatorError, UnsupportedError
 from graphlab.ir.node import Operator
-from graphlab.ir.types import DType
+from graphlab.ir.types import TEXT, DType
 from graphlab.ops.registry import Composite, register
 from graphlab.ops.tensor import Tensor
 
 OLDEST, NEWEST = 7, sys.maxsize
 """Earlier opsets are read but not written, since other engines do not run them."""
-MICROSOFT = "com.microsoft"
+MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
 ORDINARY_TYPES = {
     1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8", 12: "u4", 13: "u8",
 }  # fmt: skip
 """The element types that need no import of ``onnx``."""
+_STRING = 8
 
 Integers: TypeAlias = Tensor | Sequence[int]
 """What was an attribute in early opsets, and is an input in later ones."""
@@ -63,12 +64,14 @@ def element_type(code: int) -> DType:
     """The dtype for one of ``TensorProto``'s data types."""
     if code in ORDINARY_TYPES:
         return np.dtype(ORDINARY_TYPES[code])
+    if code == _STRING:
+        return TEXT
     if code > max(ORDINARY_TYPES):
         from onnx import helper
 
         if code in helper.get_all_tensor_dtypes():
             return np.dtype(helper.tensor_dtype_to_np_dtype(code))
-    raise UnsupportedError(f"ONNX's element type {code} is not a type of numbers")
+    raise UnsupportedError(f"ONNX's element type {code} is not a type of numbers or text")
 
 
 def integers(given: Integers | None) -> list[int]:

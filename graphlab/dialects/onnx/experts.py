@@ -91,7 +91,7 @@ def _layer(weight: Callable[[int], Tensor], bias: Tensor | None) -> Layer:
 @onnx_op("MoE", domain=MICROSOFT)
 def mixture_of_experts(x: Tensor, logits: Tensor, *inputs: Any, **attrs: Any) -> Tensor:
     """Each projection has a weight and a bias."""
-    given = [*inputs, *[None] * 6]
+    given: list[Any] = [*inputs, *[None] * 6]
     layers = [_layer(given[i].__getitem__, given[i + 1]) for i in (0, 2, 4) if given[i] is not None]
     return _mixture(x, logits, None, inputs[0].shape[0], layers, **attrs)
 
@@ -124,7 +124,8 @@ def quantized_mixture_of_experts(
     """
     if quant_type != "int" or weights_prepacked == 1:
         raise UnsupportedError(f"graphlab does not run it with {quant_type=} and {weights_prepacked=}")
-    given, layers = [*inputs, *[None] * 13], []
+    given: list[Any] = [*inputs, *[None] * 13]
+    layers = []
     for i in range(3):
         packed, scales, bias = given[3 * i : 3 * i + 3]
         bits = attrs.pop(f"fc{i + 1}_expert_weight_bits", expert_weight_bits)

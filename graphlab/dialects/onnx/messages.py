@@ -15,7 +15,7 @@ from graphlab.dialects.onnx.protos import pb
 from graphlab.ir import limits
 from graphlab.ir.errors import FormatError, UnsupportedError
 from graphlab.ir.source import Source
-from graphlab.ir.types import Array, Dimension, PartialType
+from graphlab.ir.types import Array, Dimension, PartialType, map_of
 
 TensorReader: TypeAlias = Callable[[pb.TensorProto], Array]
 
@@ -51,7 +51,8 @@ def embedded_array(tensor: pb.TensorProto) -> Array:
                 return np.array(numbers).astype(dtype).reshape(shape)
         from onnx.numpy_helper import to_array
 
-        return to_array(tensor)
+        array = to_array(tensor)
+        return array.astype(str) if array.dtype == object else array
     except (KeyError, TypeError, ValueError) as error:
         raise FormatError(f"the data of the tensor {tensor.name!r} is damaged: {error}") from error
 
@@ -67,9 +68,12 @@ def dense_array(sparse: pb.SparseTensorProto, read: TensorReader) -> Array:
 
 
 def declared_type(proto: pb.TypeProto) -> PartialType:
-    """What is declared of a tensor. Nothing is known of a sequence, a map or a string."""
-    tensor = proto.tensor_type
+    """What is declared of a tensor or a map. Nothing is known of a sequence."""
+    tensor, entries = proto.tensor_type, proto.map_type
     try:
+        if proto.HasField("map_type"):
+            value = element_type(entries.value_type.tensor_type.elem_type)
+            return PartialType((None,), map_of(element_type(entries.key_type), value))
         dtype = element_type(tensor.elem_type)
     except UnsupportedError:
         dtype = None

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphlab.dialects.onnx.arithmetic import ACTIVATIONS
 from graphlab.dialects.onnx.definition import one_of, onnx_op
-from graphlab.ir.errors import OperatorError
+from graphlab.ir.errors import OperatorError, ShapeError
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
@@ -123,6 +123,11 @@ def _recurrent(
     x = x.swapaxes(0, layout)
     zeros = core.full((len(ways), x.shape[1], hidden_size or recurrence.shape[2]), 0, x.dtype)
     initial = [zeros if state is None else state.swapaxes(0, layout) for state in (initial_hidden, initial_cell)]
+    for state in initial:
+        if state.shape != zeros.shape:
+            raise ShapeError(f"for a batch of {x.shape[1]}, an initial state must be {zeros.shape}, not {state.shape}")
+    if lengths is not None and lengths.shape != x.shape[1:2]:
+        raise ShapeError(f"needs a length for each of {x.shape[1]} sequences, but has {lengths.shape}")
     biases = (core.full((len(ways), 2 * weight.shape[1]), 0, x.dtype) if bias is None else bias).reshape(
         len(ways), 2, -1
     )

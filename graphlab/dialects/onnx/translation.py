@@ -22,7 +22,7 @@ from graphlab.ir.errors import FormatError, GraphError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Operator, Value
 from graphlab.ir.source import Source
-from graphlab.ir.types import PartialType
+from graphlab.ir.types import Array, PartialType
 from graphlab.ops.registry import operators
 
 FunctionKey = tuple[str, str, str]
@@ -80,10 +80,13 @@ class Translation:
         self.read = read
         self.names: set[str] = set()
         self.numbers: defaultdict[str, Iterator[int]] = defaultdict(count)
+        self.parameters: list[Value] = []
+        self._uses = Counter[str]()
         self._sizes: dict[FunctionKey, int] = {}
 
     def model(self, proto: pb.GraphProto, opsets: Mapping[str, int]) -> Graph:
         limits.require_within("nodes", self.size(proto.node), limits.NODES)
+        self._uses.update(_names_defined(proto))
         return self.graph(proto, NameScope(opsets))
 
     def size(self, nodes: Sequence[pb.NodeProto], depth: int = 0) -> int:
@@ -103,13 +106,9 @@ class Translation:
         space.types = {info.name: messages.declared_type(info.type) for info in described}
         held = [(tensor.name, self.read(tensor)) for tensor in proto.initializer]
         held += [(item.values.name, messages.dense_array(item, self.read)) for item in proto.sparse_initializer]
-        listed, parameters = dict.fromkeys(info.name for info in proto.input), []
+        listed = dict.fromkeys(info.name for info in proto.input)
         for name, array in held:
-            is_weight = array.dtype.kind not in "biuO" or (array.itemsize == 1 and array.dtype.kind != "b")
-            value = space.define(name, Value.holding(Constant.of(array), space.prefix + name))
-            if space.outer is None and (is_weight or name in listed):
-                value.kind = "parameter"
-                parameters.append(value)
+            self.initializer(name, array, space)
         inputs = [name for name in listed if name not in space.values]
         for name in inputs:
             declared = space.types[name]
@@ -118,9 +117,19 @@ class Translation:
         given = [space.values[name] for name in inputs]
         self.add_nodes(proto.node, space)
         outputs = [self.output(info.name, space) for info in proto.output]
-        leaves = [*given, *space.captured.values(), *parameters]
+        leaves = [*given, *space.captured.values(), *(() if space.outer else self.parameters)]
         names = [space.prefix + info.name for info in proto.output]
         return Graph(space.nodes, leaves, outputs, name=messages.text(proto.name), output_names=names)
+
+    def initializer(self, name: str, array: Array, space: NameScope) -> None:
+        """A parameter of the outermost graph. One inside a body stays a constant there if its name is not its own."""
+        value = Value.holding(Constant.of(array), space.prefix + name)
+        if space.outer is None or (self._uses[name] == 1 and not space.prefix):
+            while space.outer:
+                space = space.outer
+            value.kind = "parameter"
+            self.parameters.append(value)
+        space.define(name, value)
 
     def add_nodes(self, nodes: Sequence[pb.NodeProto], space: NameScope) -> None:
         self.names.update(name for node in nodes for name in (node.name, *node.output))
@@ -254,6 +263,14 @@ def _call_key(node: pb.NodeProto) -> FunctionKey:
 
 def _subgraphs(node: pb.NodeProto) -> list[pb.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.type == pb.AttributeProto.GRAPH]
+
+
+def _names_defined(graph: pb.GraphProto) -> Iterator[str]:
+    yield from {item.name for item in (*graph.input, *graph.initializer)}
+    for node in graph.node:
+        yield from node.output
+        for inner in _subgraphs(node):
+            yield from _names_defined(inner)
 
 
 def _names_read(node: pb.NodeProto) -> set[str]:

@@ -37,4 +37,8 @@ def shape_as_input(leaf: Value) -> tuple[Dimension, ...] | None:
     """For a parameter that is the default of an input, the shape that the input declares."""
     if not leaf.constant or _DEFAULT not in (leaf.annotations or {}):
         return None
-    return tuple(json.loads((leaf.annotations or {})[_DEFAULT]) or leaf.type.shape)
+    shape = tuple(json.loads((leaf.annotations or {})[_DEFAULT]) or leaf.type.shape)
+    is_outdated = any(
+        isinstance(size, int) and size != held for size, held in zip(shape, leaf.type.shape, strict=False)
+    )
+    return leaf.type.shape if is_outdated else shape

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace as replace_fields
 from typing import Any
 
+import numpy as np
+
 from graphlab.frontend.base.calls import Variable
 from graphlab.frontend.base.devices import CPU
 from graphlab.frontend.base.mode import changed
@@ -20,8 +22,9 @@ from graphlab.ir.constant import Constant
 from graphlab.ir.copying import Copier
 from graphlab.ir.errors import InputError, ShapeError
 from graphlab.ir.graph import Graph, NodeLike
-from graphlab.ir.node import Body, Node, Port, Value, ValueKind
+from graphlab.ir.node import Body, Node, Port, Value
 from graphlab.ir.types import TensorType
+from graphlab.runtime.inputs import text_array
 
 
 def replace(graph: Graph, target: NodeLike, replacement: Any) -> Graph:
@@ -29,17 +32,36 @@ def replace(graph: Graph, target: NodeLike, replacement: Any) -> Graph:
         node = graph.node(target)
         return _Replacer(node, *_graph_of(replacement, node)).graph(graph)
     leaf = graph.value(target)
-    if leaf.producer is not None or leaf.graph is not graph:
-        raise InputError("an array can replace only a parameter or an input; for a node, pass a function")
-    array = numeric_copy(replacement, leaf.declared.dtype if leaf.declared else None)
-    if leaf.constant and array.shape != leaf.type.shape:
+    if leaf.producer is not None or not (leaf.graph is graph or leaf.constant):
+        raise InputError("an array can replace only a parameter, a constant or an input; for a node, pass a function")
+    dtype = leaf.declared.dtype if leaf.declared else None
+    is_text = dtype is not None and dtype.kind == "U"
+    array = text_array(replacement, repr(leaf.name)) if is_text else numeric_copy(replacement, dtype)
+    if array.dtype.kind in "biu" and not np.array_equal(array, numeric_copy(replacement)):
+        raise InputError(f"{leaf.name!r} is {array.dtype}, which would lose values of its replacement")
+    is_index = array.dtype == np.int64 and array.ndim == 1  # A shape, axes or indices, of which there may be more.
+    if leaf.constant and array.shape != leaf.type.shape and not (is_index and leaf.type.ndim == 1):
         raise ShapeError(f"{leaf.name!r} has shape {leaf.type.shape}, but its replacement has shape {array.shape}")
-    copier, constant = Copier(), Constant.of(array)
-    kind: ValueKind = "constant" if leaf.kind == "constant" else "parameter"
-    copier.values[leaf] = replace_fields(leaf.copy(), kind=kind, constant=constant, declared=constant.type)
+    copier = _Holder(leaf, Constant.of(array))
     replaced = copier.graph(graph)
-    replaced.examples.pop(copier.values[leaf], None)
+    replaced.examples.pop(copier.value(leaf), None)
     return replaced
+
+
+class _Holder(Copier):
+    """Gives ``leaf`` new data, and so too the copies that bodies have of a named constant."""
+
+    def __init__(self, leaf: Value, constant: Constant) -> None:
+        super().__init__()
+        self._leaf, self._constant = leaf, constant
+
+    def value(self, old: Value) -> Value:
+        leaf, new = self._leaf, super().value(old)
+        is_copy = old.kind == "constant" and old.constant is leaf.constant and old.name == leaf.name != ""
+        if old is leaf or is_copy:
+            new.kind = "constant" if leaf.kind == "constant" else "parameter"
+            new.constant, new.declared = self._constant, self._constant.type
+        return new
 
 
 def _graph_of(function: Callable[..., Any], node: Node) -> tuple[Graph, list[Value | None]]:

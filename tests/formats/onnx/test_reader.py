@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 import graphlab as gl
 from graphlab.dialects.onnx.definition import domain_of
 from graphlab.ir.errors import FormatError, GraphError, LimitError
-from tests.onnx_nodes import assert_agrees, floats, one_node, parse
+from tests.onnx_nodes import assert_agrees, floats, in_onnxruntime, one_node, parse
 
 AFFINE = """g (float[batch, 2] x, float[2] b) => (float[batch, 2] y) <float[2] w = {2, 3}, float[2] b = {1, 1}> {
     half = Constant<value_float = 0.5>()
@@ -292,3 +292,62 @@ def test_large_weights_are_read_apart_and_outlive_their_file(tmp_path):
     for loaded, weight in zip(graph.params.values(), weights, strict=True):
         np.testing.assert_array_equal(loaded, weight)
     np.testing.assert_array_equal(gl.run(graph, inputs)[0], gl.run(gl.load(model), inputs)[0])
+
+
+NESTED = """g (bool c, float[N, 4] x) => (float[] y) <int64[2] shape = {1, 4}, int64[1] spare = {3}> {
+    flat = Reshape(x, shape)
+    two = Constant<value_float = 2.0>()
+    twice = Mul(flat, two)
+    y = If(c) <
+        then_branch = a () => (float[] p) <float inner = {10}, float k = {1}> {
+            s = Sum(twice, inner, k, two)
+            p = Reshape(s, shape)
+        },
+        else_branch = b () => (float[] q) <float k = {5}> { q = Add(twice, k) }
+    >
+}"""
+
+
+def test_every_initializer_is_a_parameter_by_its_name():
+    graph, x = gl.load(parse(NESTED)), np.ones((2, 4))
+    assert {name: array.tolist() for name, array in graph.params.items()} == {
+        "shape": [1, 4],
+        "spare": [3],
+        "inner": 10,
+    }
+    assert gl.run(graph, {"c": True, "x": x, "shape": [4, 2], "inner": 0})[0].tolist() == [[5, 5]] * 4
+    assert gl.debug(graph, [True, x[:1]]).value("shape").tolist() == [1, 4]
+
+
+def test_initializers_and_constants_are_replaced_in_bodies_too(tmp_path):
+    graph = gl.load(parse(NESTED)).replace("shape", [-1, 2, 2]).replace("inner", 20).replace("two", 3)
+    inputs = {"c": np.array(True), "x": np.ones((2, 4), np.float32)}
+    assert gl.run(graph, inputs)[0].tolist() == np.full((2, 2, 2), 27).tolist()
+    graph.save(tmp_path / "m.onnx")
+    assert in_onnxruntime(onnx.load(tmp_path / "m.onnx"), inputs)[0].tolist() == np.full((2, 2, 2), 27).tolist()
+
+
+def test_a_name_that_two_branches_use_is_ambiguous():
+    with pytest.raises(gl.GraphlabError, match="'k' is used 2 times"):
+        gl.load(parse(NESTED)).replace("k", 0)
+
+
+def test_integers_are_not_replaced_by_fractions():
+    with pytest.raises(gl.GraphlabError, match="lose values"):
+        gl.load(parse(NESTED)).replace("shape", [1.5, 4])
+
+
+@pytest.mark.parametrize(
+    ("declared", "is_noted"),
+    [("N, 3", True), ("N, 1, 2", True), ("1, 2", True), ("N, 2", False), ("M, ?", False), ("", False)],
+)
+def test_a_declared_shape_that_is_contradicted_gets_a_note(declared, is_noted):
+    text = f"g (float[N, 2] x) => (float[N, 2] y) <float[{declared}] h> {{ [first] h = Relu(x) y = Neg(h) }}"
+    notes = gl.load(parse(text)).notes
+    assert len(notes) == is_noted
+    assert all(f"'h' as [{declared}], but Relu 'first' computes [N, 2]" in note for note in notes)
+
+
+def test_a_note_on_a_shape_goes_when_the_graph_is_mended():
+    graph = gl.load(parse("g (float[6] x) => (float[2, 3] y) <int64[2] shape = {3, 2}> { y = Reshape(x, shape) }"))
+    assert (len(graph.notes), graph.replace("shape", [2, 3]).notes) == (1, ())

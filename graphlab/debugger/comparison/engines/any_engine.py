@@ -40,7 +40,7 @@ class AnyEngine:
     def _run(self, path: str, names: Sequence[str]) -> dict[str, Array]:
         self._runs += 1
         try:
-            results = self.function(path, {name: array.copy() for name, array in self.file.inputs.items()})
+            results = self.function(path, self.file.arguments())
         except GraphlabError:
             raise
         except Exception as error:
@@ -52,7 +52,8 @@ class AnyEngine:
         results = [results] if hasattr(results, "shape") else results
         if not isinstance(results, Sequence) or len(results) != len(names):
             raise InputError(f"{self.title} must give its file's {len(names)} outputs, as a list or by name")
-        return {name: np.array(as_array(result)) for name, result in zip(names, results, strict=True)}
+        tensors = map(self.file.as_tensor, names, results)
+        return {name: np.array(as_array(tensor)) for name, tensor in zip(names, tensors, strict=True)}
 
     def _look(self, wanted: Mapping[str, Value]) -> tuple[dict[Address, Array], list[Array]]:
         model = self.file.read()

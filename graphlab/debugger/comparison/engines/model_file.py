@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import Any
 
 import numpy as np
 import onnx
@@ -18,6 +19,7 @@ from graphlab.ir.constant import Constant
 from graphlab.ir.copying import Copier
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
+from graphlab.ir.types import is_map
 from graphlab.runtime.plan import Feeds
 
 _DRAWING = ("Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomUniform")
@@ -85,6 +87,16 @@ class ModelFile:
         self.inputs = {name: np.asarray(feeds[leaf], order="C") for name, leaf in fed.items()}
         if any(node.operator.takes_ordinal and not node.bodies for node in graph.walk()):
             self._seed()
+
+    def arguments(self) -> dict[str, Any]:
+        """Copies of the inputs, as an engine takes them."""
+        return {name: dict(x.tolist()) if is_map(x.dtype) else x.copy() for name, x in self.inputs.items()}
+
+    def as_tensor(self, name: str, result: Any) -> Any:
+        """An engine's output in the form that graphlab's tensors have: a table for dictionaries, and NumPy's text."""
+        if name in self.values and (labels := self.values[name].column_labels) and isinstance(result, list):
+            return np.array([[row[label] for label in labels] for row in result], np.float32).reshape(-1, len(labels))
+        return result.astype(str) if isinstance(result, np.ndarray) and result.dtype == object else result
 
     def read(self) -> onnx.ModelProto:
         return onnx.load(self.path, load_external_data=False)

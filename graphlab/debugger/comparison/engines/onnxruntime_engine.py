@@ -133,7 +133,9 @@ class Engine:
         return timings
 
     def _run(self, session: Any) -> list[Array]:
-        return list(session.run(None, {item.name: self.file.inputs[item.name] for item in session.get_inputs()}))
+        arguments, names = self.file.arguments(), [item.name for item in session.get_outputs()]
+        results = session.run(None, {item.name: arguments[item.name] for item in session.get_inputs()})
+        return list(map(self.file.as_tensor, names, results))
 
     def _session(self, model: onnx.ModelProto | Path, **settings: Any) -> Any:
         """A file is optimised. A model is one that has been, and is run as it is."""

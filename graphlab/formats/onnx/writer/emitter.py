@@ -9,12 +9,12 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto, defs, helper, numpy_helper
+from onnx import AttributeProto, GraphProto, NodeProto, TypeProto, ValueInfoProto, defs, helper, numpy_helper
 
 from graphlab.ir.constant import Constant
 from graphlab.ir.errors import UnsupportedError
 from graphlab.ir.names import Names
-from graphlab.ir.types import Array, Dimension, DType, Shape, TensorType
+from graphlab.ir.types import Array, Dimension, DType, Shape, TensorType, is_map
 
 Size: TypeAlias = tuple[int, ...]
 """One number, as it is at each of the input sizes that the graph was probed at."""
@@ -69,9 +69,15 @@ def element_code(dtype: DType | None) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
+def map_type(key: DType, value: DType) -> TypeProto:
+    return helper.make_map_type_proto(element_code(key), helper.make_tensor_type_proto(element_code(value), None))
+
+
 def describe(name: str, dtype: DType | None = None, shape: Sequence[Dimension] | None = None) -> ValueInfoProto:
     if dtype is None:
         return ValueInfoProto(name=name)
+    if is_map(dtype):
+        return helper.make_value_info(name, map_type(dtype["key"], dtype["value"]))
     return helper.make_tensor_value_info(name, element_code(dtype), shape)
 
 

@@ -14,7 +14,7 @@ import graphlab
 from graphlab.dialects.onnx.definition import OLDEST, domain_of
 from graphlab.formats.onnx.header import shape_as_input, write_header
 from graphlab.formats.onnx.reader import read_model
-from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, Size, describe
+from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, Size, describe, map_type
 from graphlab.formats.onnx.writer.interface import ModelTypes, interfaces
 from graphlab.formats.onnx.writer.native import is_native
 from graphlab.formats.onnx.writer.nodes import NodeWriter, ShapesNeeded
@@ -25,7 +25,7 @@ from graphlab.ir.constant import SMALL
 from graphlab.ir.errors import FormatError, InputError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
-from graphlab.ir.types import Array, Dimension, DType
+from graphlab.ir.types import Array, Dimension, DType, is_numeric
 from graphlab.passes.infer import infer
 
 DEFAULT_OPSET = 18
@@ -93,7 +93,7 @@ class _Model:
         results = list(map(self._output, outputs, graph.output_values, self.writer.graph(graph)))
 
         arrays = {name: array for name, array in emit.initializers.items() if name in emit.read}
-        small = [numpy_helper.from_array(array, name) for name, array in arrays.items() if array.size <= SMALL]
+        small = [numpy_helper.from_array(array, name) for name, array in arrays.items() if not _is_large(array)]
         opsets = [helper.make_opsetid(*entry) for entry in emit.domains.items()]
         model = helper.make_model(
             helper.make_graph(emit.nodes, graph.name or "graph", inputs, results, small),
@@ -103,7 +103,7 @@ class _Model:
             producer_version=graphlab.__version__,
         )
         write_header(graph, model)
-        return model, {name: array for name, array in arrays.items() if array.size > SMALL}
+        return model, {name: array for name, array in arrays.items() if _is_large(array)}
 
     def check_extremes(self, model: ModelProto) -> None:
         """What was written at ordinary sizes must have the graph's shapes at the smallest and the largest too."""
@@ -145,6 +145,9 @@ class _Model:
         return describe(name, dtype, shape)
 
     def _output(self, name: str, value: Value, wire: Emitted) -> ValueInfoProto:
+        if labels := value.column_labels:  # Identity takes no maps, so the node that makes them gives the output.
+            entries = map_type(np.asarray(labels).dtype, np.dtype(np.float32))
+            return helper.make_value_info(self._renamed(wire, name), helper.make_sequence_type_proto(entries))
         dtype, shape = self._declared(value)
         dtype = wire.dtype if dtype is None else dtype
         if dtype is None:
@@ -155,10 +158,21 @@ class _Model:
             self.emit.nodes[-1].output[0] = name
         return _optional(name, dtype) if shape is None else describe(name, dtype, shape)
 
+    def _renamed(self, wire: Emitted, name: str) -> str:
+        for node in self.emit.nodes:
+            for names in node.input, node.output:
+                names[:] = [name if old == wire.name else old for old in names]
+        return name
+
     def _of_any_rank(self, name: str) -> str:
         if self.emit.opset < 15:
             raise ShapesNeeded(f"the rank of {name!r} is unknown; give save(inputs=...), or choose opset 15 or later")
         return name
+
+
+def _is_large(array: Array) -> bool:
+    """Text has no raw bytes to write apart."""
+    return array.size > SMALL and is_numeric(array.dtype)
 
 
 def _optional(name: str, dtype: DType | None) -> ValueInfoProto:
