@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, combinations, permutations
+from itertools import chain, combinations, islice, permutations
 from typing import TypeAlias
 
 from graphlab.ir.constant import Constant
@@ -98,7 +98,7 @@ def mended(
     failures: Sequence[Trial], groups: Sequence[Sequence[Axis]], attempt: Callable[[Types], Trial]
 ) -> Trial | None:
     """From the failure that got furthest, change the size of a group of axes for as long as that gets further."""
-    best = max(failures, key=lambda trial: trial.progress)
+    best = first = max(failures, key=lambda trial: trial.progress)
     budget = min(_MOST_TRIALS, _MOST_NODES // max(sum(1 for _ in best.graph.walk()), 1))
     if not all(isinstance(error, ShapeError | OperatorError) for error in best.errors):
         return None  # No size mends an operator that is missing.
@@ -108,13 +108,31 @@ def mended(
             break
         if (trial := attempt(given)).progress > best.progress:
             best, changes = trial, _changes(trial, groups)
-    return best if best.may_run else None
+    if not best.may_run:
+        return None
+    changed = [axes for axes in groups if _size(best, axes) not in (1, _size(first, axes))][:_LIKELY]
+    subsets = (chosen for count in range(len(changed), 0, -1) for chosen in combinations(changed, count))
+    for chosen in islice(subsets, budget):  # A batch may have grown along with the size that needed to.
+        if (trial := attempt(_resized(best, dict.fromkeys(chain(*chosen), 1)))).progress >= best.progress:
+            return trial
+    return best
+
+
+def _size(trial: Trial, axes: Sequence[Axis]) -> int:
+    return trial.types[axes[0][0]].shape[axes[0][1]]
+
+
+def _resized(trial: Trial, sizes: Mapping[Axis, int]) -> Types:
+    return {
+        leaf: TensorType([sizes.get((leaf, axis), size) for axis, size in enumerate(type.shape)], type.dtype)
+        for leaf, type in trial.inputs.items()
+    }
 
 
 def _changes(trial: Trial, groups: Sequence[Sequence[Axis]]) -> Iterator[Types]:
     """One group at a time, or all that have one size; then two or three, since one node may constrain several."""
-    inputs, sizes, numbers = trial.inputs, list(dict.fromkeys(_hints(trial))), range(len(groups))
-    current = [inputs[axes[0][0]].shape[axes[0][1]] for axes in groups]
+    sizes, numbers = list(dict.fromkeys(_hints(trial))), range(len(groups))
+    current = [_size(trial, axes) for axes in groups]
     singles = [(i,) for i in sorted(numbers, key=lambda i: -current[i])]
     alike = [tuple(i for i in numbers if current[i] == size) for size in current]
     together = dict.fromkeys([*singles, *alike, tuple(numbers)])
@@ -130,10 +148,7 @@ def _changes(trial: Trial, groups: Sequence[Sequence[Axis]]) -> Iterator[Types]:
     )
     for choice in choices:
         if changed := {axis: size for i, size in choice.items() if size != current[i] for axis in groups[i]}:
-            yield {
-                leaf: TensorType([changed.get((leaf, i), size) for i, size in enumerate(type.shape)], type.dtype)
-                for leaf, type in inputs.items()
-            }
+            yield _resized(trial, changed)
 
 
 def _hints(trial: Trial) -> Iterator[int]:

@@ -112,3 +112,10 @@ def test_where_neither_branch_can_run_the_error_says_why():
     nodes = LOUD + branch("loud", "a = MatMul(x, w)", "b = MatMul(x, w)")
     with pytest.raises(gl.GraphlabError, match="MatMul"):
         gl.load(with_weights(f"g (float[?, 4] x) => (float[] y) {{ {nodes} }}", w=floats(5, 2))).example_inputs()
+
+
+def test_the_batch_stays_at_one_where_a_frame_must_grow():
+    nodes = "m = MatMul(x, w) t = Transpose <perm = [1, 0, 2]> (m) all, y = RNN <hidden_size = 3> (t, r, r, , , h)"
+    weights = {"w": floats(40, 3), "r": floats(1, 3, 3)}
+    model = with_weights(f"g (float[?, 1, ?] x, float[1, ?, 3] h) => (float[] y) {{ {nodes} }}", **weights)
+    assert [x.shape for x in gl.load(model).example_inputs().values()] == [(1, 1, 40), (1, 1, 3)]
