@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from os import PathLike
@@ -19,6 +20,7 @@ from graphlab.debugger.comparison.result import Comparison
 from graphlab.debugger.comparison.sides import Reference, Side
 from graphlab.debugger.comparison.verdict import compare_with
 from graphlab.debugger.precision.ranges import Ranges, measure_ranges
+from graphlab.debugger.replay.snapshot import Snapshot
 from graphlab.debugger.reports.profile import Profile, profile_plan
 from graphlab.debugger.shrinking.search import smallest_failing
 from graphlab.debugger.sweep.local import sweep_here
@@ -61,7 +63,9 @@ def compare(
     against = plan.backend.name if against is None else against
     make_side = _other_side(plan, feeds, against, match or {}, backend, training)
     is_ours = isinstance(against, str) and against == plan.backend.name
-    return compare_with(plan, feeds, make_side, tolerance, measure, checks_backend=not is_ours)
+    snapshot = replace(Snapshot.take(plan, feeds), backend="numpy")
+    comparison = compare_with(plan, feeds, make_side, tolerance, measure, checks_backend=not is_ours)
+    return replace(comparison, snapshot=snapshot)
 
 
 def _other_side(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from graphlab.api.arguments import as_plan
 from graphlab.debugger.nan import search
 from graphlab.debugger.replay.execution import Execution
+from graphlab.debugger.replay.snapshot import Snapshot
 from graphlab.debugger.replay.store import DEFAULT_BUDGET
 from graphlab.debugger.replay.timeline import Timeline
 from graphlab.debugger.replay.watching import WATCHING_BUDGET
@@ -75,9 +77,10 @@ def find_nan(
     """
     plan = as_plan(graph, backend, training)
     heads, feeds = _heads(plan.graph, backward, head_gradients), feeds_for(plan.graph, inputs)
-    if not backward and (clear := search.find_nan_quickly(plan, feeds)) is not None:
-        return clear
-    return search.find_nan(Timeline(Execution.start(plan, feeds, budget=WATCHING_BUDGET), heads))
+    snapshot = Snapshot.take(plan, feeds, heads)
+    if backward or (finding := search.find_nan_quickly(plan, feeds)) is None:
+        finding = search.find_nan(Timeline(Execution.start(plan, feeds, budget=WATCHING_BUDGET), heads))
+    return replace(finding, snapshot=snapshot)
 
 
 def _heads(graph: Graph, backward: bool, given: Any) -> list[Array | None] | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from graphlab.debugger.comparison.hidden import Magnifier
+from graphlab.debugger.replay.snapshot import Snapshot
 from graphlab.debugger.tables import listed, text_table
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphlabError
@@ -84,6 +85,7 @@ class Comparison(Displayable):
     """Why the outputs differ, if that is no node's doing."""
     backend: str | None = None
     """Another backend whose outputs were checked too."""
+    snapshot: Snapshot | None = None
 
     def __bool__(self) -> bool:
         raise NoTruthValue("a comparison is neither true nor false; use its .ok")

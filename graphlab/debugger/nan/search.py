@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from graphlab.debugger.replay.execution import Failure
 from graphlab.debugger.replay.itinerary import iterations_of
 from graphlab.debugger.replay.nesting import Iteration, is_recorded_backward
 from graphlab.debugger.replay.recorded_backward import open_backward
+from graphlab.debugger.replay.snapshot import Snapshot
 from graphlab.debugger.replay.timeline import Position, Timeline
 from graphlab.debugger.replay.watching import sightings
 from graphlab.ir.display import Displayable
@@ -72,6 +73,7 @@ class Finding(Displayable):
     """Whether it is an overflow that left ``output`` finite, but wrong."""
     masked_row: tuple[int, ...] | None = None
     """If the NaN was made of a row that a mask hides entirely, that row's index."""
+    snapshot: Snapshot | None = field(default=None, compare=False)
 
     @property
     def source(self) -> Source | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,7 @@ from graphlab.debugger.nan.experiments import is_finite
 from graphlab.debugger.precision.large_operands import LargeOperands
 from graphlab.debugger.precision.running_sums import RunningSums
 from graphlab.debugger.replay.nesting import gives_its_bodies_results
+from graphlab.debugger.replay.snapshot import Snapshot
 from graphlab.debugger.replay.watching import Sighting, watch
 from graphlab.debugger.sweep.local import with_progress
 from graphlab.debugger.tables import text_table
@@ -43,6 +44,8 @@ class Range:
     """Whether the node gave an infinity from finite inputs, as it does when it overflows its own type."""
     operand: tuple[str, float] | None = None
     """The name and peak of an input or weight that float16 cannot hold, and whose overflow would change the result."""
+    batch: int = 0
+    """The first in which it reached its largest magnitude."""
 
     @property
     def min(self) -> float:
@@ -95,6 +98,8 @@ class Ranges(Displayable):
     batches: int
     rows: list[Range]
     inputs: list[Range]
+    snapshot: Snapshot | None = None
+    """Of one batch, chosen for the number of tensors that peak in it, and above all of those that overflow."""
 
     def unsafe(self, dtype: DTypeLike = "float16") -> list[Range]:
         """The rows that would overflow or vanish in ``dtype``. A row's ``hazard(dtype)`` says which."""
@@ -147,6 +152,8 @@ def measure_ranges(plan: Plan, batches: Iterable[Any]) -> Ranges:
     sums, count = RunningSums(plan.graph, plan.options), 0
     operands = LargeOperands()
     overflowed: set[Value] = set()
+    peaks: dict[Value, tuple[float, int]] = {}
+    snapshot: Snapshot | None = None
     for number, feeds in each_batch(plan.graph, batches, "Measuring ranges"):
         count += 1
         with in_batch(number):
@@ -163,10 +170,22 @@ def measure_ranges(plan: Plan, batches: Iterable[Any]) -> Ranges:
                 operands.add(seen)
                 if not seen.value.index:
                     sums.add(seen.node, seen.inputs)
+        for value, distribution in distributions.items():
+            peak = np.inf if value in overflowed else distribution.peak
+            if value not in peaks or peak > peaks[value][0]:
+                peaks[value] = peak, number
+        if snapshot is None or _interest(peaks, number) > _interest(peaks, snapshot.batch):
+            snapshot = Snapshot.take(plan, feeds, batch=number)
     rows = []
     for value, distribution in distributions.items():
         node, operand = value.producer, operands.found.get(value)
-        running_peak = 0.0 if value.index else sums.peak(node)
-        rows.append(Range(node, value, dtypes[value], distribution, running_peak, value in overflowed, operand))
+        hazards = 0.0 if value.index else sums.peak(node), value in overflowed, operand
+        rows.append(Range(node, value, dtypes[value], distribution, *hazards, peaks[value][1]))
     inputs = [row for row in rows if not row.node]
-    return Ranges(plan.graph, plan.backend.name, count, [row for row in rows if row.node], inputs)
+    return Ranges(plan.graph, plan.backend.name, count, [row for row in rows if row.node], inputs, snapshot)
+
+
+def _interest(peaks: Mapping[Value, tuple[float, int]], batch: int | None) -> tuple[int, int]:
+    """How many tensors have their peak in a batch: those beyond float16, and all."""
+    here, limit = [peak for peak, number in peaks.values() if number == batch], float(np.finfo(np.float16).max)
+    return sum(peak > limit for peak in here), len(here)

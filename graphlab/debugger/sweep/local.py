@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, TypeAlias
 
+from graphlab.debugger.replay.snapshot import without_arrays
 from graphlab.ir.errors import InputError
 
 Check: TypeAlias = Callable[[Any, Any], Any]
@@ -36,7 +37,8 @@ def _length(batches: Iterable[Any]) -> int | None:
 def outcome(check: Check, graph: Any, inputs: Any) -> Any:
     """What ``check`` returns, or what it raises. An error keeps its traceback, but not the arrays in its frames."""
     try:
-        return check(graph, inputs)
+        with without_arrays():
+            return check(graph, inputs)
     except Exception as error:
         chain: list[BaseException] = []
         link: BaseException | None = error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)

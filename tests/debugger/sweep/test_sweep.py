@@ -105,3 +105,13 @@ def test_a_worker_lost_midway_loses_no_batch(client, tmp_path):
     results = gl.sweep(check, logarithm(), batches(*range(1, 13)), client)
     assert marker.exists()
     np.testing.assert_allclose(results, np.log(range(1, 13)), atol=1e-6)
+
+
+def test_a_result_keeps_a_copy_of_its_inputs_except_in_a_sweep():
+    y, batch = gl.sym.log(gl.sym.var("x")), {"x": np.array([-1.0], "f")}
+    checks = gl.find_nan, gl.compare, lambda graph, inputs: gl.ranges(graph, [inputs])
+    (swept,) = gl.sweep(lambda graph, inputs: [check(graph, inputs) for check in checks], y, [batch])
+    direct = [check(y, batch) for check in checks]
+    batch["x"][0] = 5
+    assert [result.snapshot.feeds for result in swept] == [None] * 3
+    assert [array.tolist() for result in direct for array in result.snapshot.feeds.values()] == [[-1]] * 3
