@@ -139,11 +139,13 @@ class GraphMagics(Magics):
         if command not in ("debug", "nan", "compare", "profile"):
             return show(thing, inputs, command or None, **running, **settings)
         subject = subject_of(thing, inputs)
-        given = subject.feeds if subject.is_random else inputs
+        given = subject.feeds
         if subject.is_random:
             print("On random example inputs.")
         if command == "debug":
-            return debug(thing, given, options.backward, **running)
+            debugger = debug(thing, given, options.backward, **running)
+            debugger.made_up = subject.lacking
+            return debugger
         report: Displayable
         if command == "nan":
             report = find_nan(thing, given, options.backward, **running)
@@ -155,7 +157,7 @@ class GraphMagics(Magics):
             report = compare(thing, given, against, tolerance=options.tolerance, **running)
         return show(
             report,
-            given,
+            subject.inputs,
             backend=options.backend if options.backend in NAMES else None,
             training=options.training,
             **settings,

@@ -3,6 +3,7 @@
 import numpy as np
 
 import graphlab as gl
+from tests.onnx_text import graph_from
 
 HOSTILE = '<img src=x onerror="window.hacked=1">&amp; "q\\N" </script>{{7*7}}\x01'
 
@@ -78,3 +79,66 @@ def hostile():
     with gl.scope(HOSTILE):
         y = gl.sym.exp(gl.sym.relu(gl.sym.var(HOSTILE + "in", shape=(2,)), name=HOSTILE), name="plain")
     return y.graph
+
+
+def doubling(trips=9):
+    """Its state starts at 4 KiB and doubles in each iteration, so nine give 2 MiB."""
+    return graph_from(
+        f"""(float[1024] x) => (float[M] loop) {{
+            n = Constant<value=int64{{{trips}}}>()
+            t = Constant<value=bool{{1}}>()
+            loop = Loop(n, t, x) <body = step (int64 i, bool c, float[P] h) => (bool c, float[Q] longer) {{
+                [twice] longer = Concat<axis=0>(h, h)
+            }}>
+        }}"""
+    )
+
+
+def two_scans():
+    """The first reads and stacks its 50 rows from the end. The second has 10."""
+    return graph_from(
+        """(float[50, 2] xs, float[10, 2] few) => (float[50, 2] ys, float[10, 2] zs) {
+            ys = Scan<num_scan_inputs=1, scan_input_directions=[1], scan_output_directions=[1],
+                body = long (float[2] x) => (float[2] y) { [minus] y = Neg(x) }>(xs)
+            zs = Scan<num_scan_inputs=1, body = short (float[2] a) => (float[2] z) { [size] z = Abs(a) }>(few)
+        }"""
+    )
+
+
+def weighted():
+    """Its weights are 101 to 112, and the two outputs of its split are ones and twos."""
+    graph = graph_from(
+        """(float[2, 4] x) => (float[1, 3] y, float[1, 4] b) {
+            a, b = Split<num_outputs=2>(x)
+            turned = Transpose(w)
+            y = MatMul(a, turned)
+        }""",
+        w=np.arange(101, 113).reshape(3, 4),
+    )
+    return graph, {"x": np.array([[1] * 4, [2] * 4], "f")}
+
+
+def counting(trips, is_open_ended=False):
+    """A debugger on a loop, and the list to which its kernel adds each call. ``on_call`` is called with their count."""
+    calls = Calls()
+
+    def kernel(context, x):
+        calls.append(None)
+        calls.on_call(len(calls))
+        return x + 1
+
+    tick = gl.register_op("tick", kernel)
+    start = gl.sym.var("start")
+    if is_open_ended:
+        step = lambda h: ([], [tick(h, name="tick")])  # noqa: E731
+        last = gl.sym.contrib.while_loop(lambda h: h < trips, step, [start], max_iterations=2 * trips, name="loop")[1][
+            0
+        ]
+        return gl.debug(last, {"start": [0.0]}), calls
+    last = gl.sym.contrib.foreach(lambda x, h: ([], tick(h + x, name="tick")), gl.sym.var("xs"), start, name="loop")[1]
+    return gl.debug(last, {"start": [0.0], "xs": np.zeros((trips, 1), "f")}), calls
+
+
+class Calls(list):
+    def on_call(self, count):
+        pass

@@ -8,7 +8,6 @@ from graphlab.debugger.stepping.debugger import Debugger
 from graphlab.ir.errors import InputError
 from graphlab.ir.node import Node
 from graphlab.views.inspector import inspected_tensor
-from graphlab.views.scene import turned
 from graphlab.widgets.bench import Bench
 from graphlab.widgets.editing import edited
 
@@ -32,6 +31,9 @@ def perform(bench: Bench, name: str, value: Any) -> None:
             bench.complete()
         case "run", _:
             bench.catch_up()
+        case "count", _:
+            len(subject.debugger.timeline)
+            bench.update()
         case "select" | "reveal", None:
             bench.pick(None)
         case "select" | "reveal", int() if value < len(items):
@@ -41,7 +43,7 @@ def perform(bench: Bench, name: str, value: Any) -> None:
         case "toggle", int() if value < len(items):
             bench.toggle(items[value])
         case "turn", [repeat, step] if repeat < len(items):
-            bench.opened = turned(items[repeat], step, bench.opened)
+            bench.turn(items[repeat], step)
         case "search", str():
             bench.query = value
         case "find", str():

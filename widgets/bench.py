@@ -15,8 +15,8 @@ from graphlab.views.items import Item
 from graphlab.views.overlay import Marks
 from graphlab.views.partitions import explanation
 from graphlab.views.picture import Box, draw
-from graphlab.views.scene import Scene, revealing, shown_in
-from graphlab.views.view import Settings
+from graphlab.views.scene import Scene, revealing, shown_in, turned
+from graphlab.views.view import Settings, View
 from graphlab.widgets.subject import LazySubject
 
 
@@ -25,6 +25,7 @@ class Bench:
 
     def __init__(self, subject: LazySubject, settings: Settings) -> None:
         self.subject, self.settings = subject, settings
+        self.view: View
         self.item: Item | None = None
         self.focus: Item | None = None
         self.looks = 0
@@ -32,7 +33,8 @@ class Bench:
         self.has_run = False
         """Whether values come at once, now that the inspector has asked for some."""
         self._followed: tuple[Position | None, ...] = ()
-        self.view = catalogue.view_of(subject, settings)
+        self._viewed = settings
+        self._work_out_view()
         self.scene = catalogue.scene_of(subject, self.view)
         self.opened = self.scene.first_sight()
         self._enter_view()
@@ -53,11 +55,22 @@ class Bench:
 
     def update(self) -> None:
         """Work the view out afresh. If it groups the graph anew, the same scopes stay open."""
-        self.view = catalogue.view_of(self.subject, self.settings)
+        self._work_out_view()
         scene = catalogue.scene_of(self.subject, self.view)
         if scene is not self.scene:
             self.scene, self.opened = scene, _carried_over(self.scene, self.opened, scene)
             self._show(self.settings.selected or self.view.focus)
+
+    def _work_out_view(self) -> None:
+        """If that is interrupted, the settings go back to those of the view that stays."""
+        try:
+            self.view = catalogue.view_of(self.subject, self.settings)
+        except KeyboardInterrupt:
+            self.settings = self._viewed
+            raise
+        if within := self.view.iteration:
+            self.settings = replace(self.settings, iteration=within + self.settings.iteration[len(within) :])
+        self._viewed = self.settings
 
     def complete(self) -> None:
         """Add what the first picture did not wait for."""
@@ -84,16 +97,17 @@ class Bench:
         self._choose(thing, None if iteration is None else as_iteration(iteration), **changes)
         self._show(thing)
 
-    def pick(self, item: Item | None, look: bool = False) -> None:
+    def pick(self, item: Item | None, look: bool = False, tensor: int = 0) -> None:
         """Select a box."""
         scene, thing = self.scene, (item.node or item.value) if item else None
         iteration = None
         if item and thing and item.iteration is not None and self.view.window:
-            iteration = (*self.subject.iteration_of(self.view.window.loop, self.settings.iteration), item.iteration)
+            outer = self.subject.iteration_of(self.view.window.loop, self.settings.iteration)
+            iteration = (*outer, item.iteration, *self.settings.iteration[len(outer) + 1 :])
         if isinstance(thing, Value) and thing.producer:
             self._choose(thing.producer, iteration, tensor=thing.index)
         else:
-            self._choose(thing, iteration)
+            self._choose(thing, iteration, tensor=tensor)
         if scene is self.scene:
             self.item = item
             if item and look:
@@ -140,9 +154,18 @@ class Bench:
         if group.children and group.parent:
             self.opened = self.opened ^ {group}
 
+    def turn(self, repeat: Item, step: int) -> None:
+        """Show another member of a repeat. The selection goes to its counterpart there."""
+        self.opened, counterparts = turned(repeat, step, self.opened)
+        if self.item in counterparts:
+            self.pick(counterparts[self.item], tensor=self.settings.tensor)
+
+    def _search(self, query: str) -> list[Item]:
+        return list(filter(self.view.is_current, self.scene.search(query)))
+
     def find(self, query: str) -> list[Item]:
         """Search, and go to the first hit or, if that is selected already, to the next."""
-        hits = self.scene.search(query)
+        hits = self._search(query)
         if hits:
             self.pick(hits[(hits.index(self.item) + 1) % len(hits)] if self.item in hits else hits[0], look=True)
         return hits
@@ -154,7 +177,7 @@ class Bench:
     def regions(self, depth: inspector.Depth) -> dict[str, str]:
         subject, settings = self.subject, self.settings
         names = list(dict.fromkeys([*catalogue.views_for(subject), settings.view]))
-        hits = self.scene.search(self.query) if self.query.strip() else None
+        hits = self._search(self.query) if self.query.strip() else None
         details = ""
         if settings.selected:
             depth = "offered" if subject.is_large and not subject.is_debugging else depth

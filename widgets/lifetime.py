@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import threading
 import uuid
 from collections.abc import Callable
@@ -73,7 +74,16 @@ def between_cells(call: Callable[[], None]) -> None:
     if loop is None or threading.current_thread() is threading.main_thread():
         call()
     else:
-        loop.add_callback(call)
+        loop.add_callback(_interruptibly, call)
+
+
+def _interruptibly(call: Callable[[], None]) -> None:
+    """Outside a request, the kernel ignores its Stop button."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        call()
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def kernel_request() -> dict[str, Any] | None:

@@ -7,16 +7,17 @@ import gzip
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from markupsafe import Markup
 
+from graphlab.debugger.replay.nesting import Iteration
 from graphlab.ir.errors import GraphlabError
-from graphlab.ir.node import Node
+from graphlab.ir.node import Node, Value
 from graphlab.views import catalogue
 from graphlab.views.cards import header
 from graphlab.views.dot import dot_source
-from graphlab.views.inspector import Depth, inspect, inspect_group
+from graphlab.views.inspector import Depth, inspect, inspect_group, tensors_of
 from graphlab.views.items import Item
 from graphlab.views.levels import level_of
 from graphlab.views.overlay import Marks
@@ -24,6 +25,7 @@ from graphlab.views.partitions import explanation
 from graphlab.views.picture import draw, standalone
 from graphlab.views.scene import Scene, name_of
 from graphlab.views.view import Settings, View, templates
+from graphlab.views.weights import weights_in
 from graphlab.widgets import assets
 from graphlab.widgets.subject import LazySubject
 
@@ -36,20 +38,27 @@ _VARIANTS: Mapping[str, tuple[str, tuple[Any, ...]]] = {
 """The options that the page can switch. Its other controls need a kernel, and are disabled."""
 HEAT_MAPS = 200
 """Only a graph of at most this many nodes keeps its heat maps."""
+Place: TypeAlias = tuple[Node | Value, Iteration, int]
+"""What a box selects: a node or a leaf, an iteration, and one of its tensors."""
 
 
 def page(subject: LazySubject, settings: Settings) -> str:
     """It opens on the view of ``settings``. A large graph keeps only that view, and no statistics."""
     subject.complete()
+    settings = replace(settings, hidden=weights_in(subject.graph))
     views = list(_views(subject, settings))
     scenes = list(dict.fromkeys(catalogue.scene_of(subject, view) for _, view in views))
     names = [name for name in catalogue.VIEWS if any(chosen.view == name for chosen, _ in views)]
     first, opened = scenes[0], scenes[0].first_sight()
     picture = standalone(draw(first.root, opened, Marks(first, views[0][1].overlay, opened), subject.types))
+    windows = {catalogue.scene_of(subject, view): view for _, view in views}
+    inspected = {
+        scene: [_place(subject, settings, view, item) for item in scene.items] for scene, view in windows.items()
+    }
     saved = {
         "sheets": [_sheet(subject, chosen, view, scenes, names) for chosen, view in views],
-        "scenes": [_scene(subject, scene) for scene in scenes],
-        "inspectors": _inspectors(subject, settings),
+        "scenes": [_scene(subject, scene, windows[scene], places) for scene, places in inspected.items()],
+        "inspectors": _inspectors(subject, settings, [place for places in inspected.values() for place in places]),
         "files": {"svg": ("graph.svg", picture), "dot": ("graph.dot", dot_source(first, opened, subject.types))},
     }
     return templates.get_template("page.html").render(
@@ -119,35 +128,56 @@ def _levels(
                 yield from _levels(item, marks, subject, level.bearings(item))
 
 
-def _scene(subject: LazySubject, scene: Scene) -> dict[str, Any]:
-    def detail(item: Item) -> int | str:
-        thing = item.node or (item.value and (item.value.producer or item.value))
-        if thing in subject.numbers:
-            return subject.numbers[thing]
+def _place(subject: LazySubject, settings: Settings, view: View, item: Item) -> Place | None:
+    thing = item.node or (item.value and (item.value.producer or item.value))
+    if thing is None or thing not in subject.numbers:
+        return None
+    iteration = view.iteration or settings.iteration
+    if item.iteration is not None:
+        iteration = (*view.iteration[:-1], item.iteration)
+    return thing, subject.iteration_of(thing, iteration), item.value.index if item.value and item.value.producer else 0
+
+
+def _key(subject: LazySubject, thing: Node | Value, iteration: Iteration) -> str:
+    return " ".join(map(str, (subject.numbers[thing], *iteration)))
+
+
+def _scene(subject: LazySubject, scene: Scene, view: View, places: list[Place | None]) -> dict[str, Any]:
+    def detail(item: Item, place: Place | None) -> tuple[str, int] | str:
+        if place:
+            return _key(subject, *place[:2]), place[2]
         return "" if item.parent is None or item.parent.kind == "repeat" else inspect_group(subject, item)
 
     return {
         "parents": [item.parent and item.parent.id for item in scene.items],
         "kinds": [item.kind for item in scene.items],
-        "details": list(map(detail, scene.items)),
-        "searchable": [(item.id, text, name_of(item), item.title) for item, text in scene.search_texts],
+        "things": [subject.numbers[place[0]] if place else None for place in places],
+        "details": list(map(detail, scene.items, places)),
+        "searchable": [
+            (item.id, text, name_of(item), item.title) for item, text in scene.search_texts if view.is_current(item)
+        ],
         "opened": sorted(item.id for item in scene.first_sight()),
     }
 
 
-def _inspectors(subject: LazySubject, settings: Settings) -> dict[int, str]:
+def _inspectors(subject: LazySubject, settings: Settings, places: list[Place | None]) -> dict[str, dict[int, str]]:
+    """For each node and iteration, one for each output and each weight. Other inputs are their makers' outputs."""
     depth: Depth = "static" if subject.is_large else "everything" if len(subject.nodes) <= HEAT_MAPS else "statistics"
     try:
         partition = None if subject.is_large else subject.partition(settings)
     except GraphlabError:
         partition = None
-    return {
-        number: inspect(
-            subject,
-            Settings(selected=thing, iteration=settings.iteration),
-            depth,
-            explanation(partition, thing) if partition and isinstance(thing, Node) else "",
-        )
-        for number, thing in enumerate(subject.things)
-        if isinstance(thing, Node) or thing.kind != "parameter"
-    }
+
+    def of(thing: Node | Value, iteration: Iteration) -> dict[int, str]:
+        why = explanation(partition, thing) if partition and isinstance(thing, Node) else ""
+        chosen = Settings(selected=thing, iteration=iteration, hidden=settings.hidden)
+        return {
+            number: inspect(subject, replace(chosen, tensor=number), depth, why)
+            for number, value in enumerate(tensors_of(thing) or [None])
+            if not number or (value and (value.producer is thing or (depth != "static" and is_weight(value))))
+        }
+
+    def is_weight(value: Value) -> bool:
+        return value.producer is None and value in settings.hidden
+
+    return {_key(subject, *place): of(*place) for place in dict.fromkeys(place[:2] for place in places if place)}

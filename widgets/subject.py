@@ -9,8 +9,11 @@ from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from graphlab.backends import get_backend
+from graphlab.debugger.replay.edits import Edit
+from graphlab.debugger.replay.evaluation import peek_stream
 from graphlab.debugger.replay.execution import Execution
 from graphlab.debugger.replay.nesting import Iteration, Nesting
+from graphlab.debugger.replay.snapshot import Snapshot
 from graphlab.debugger.reports.partition import Partition, partition_by_plan, partition_by_support
 from graphlab.debugger.reports.profile import Profile, profile_plan
 from graphlab.debugger.reports.resources import Resources
@@ -21,16 +24,17 @@ from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Operator, Value
 from graphlab.ir.types import Array, PartialType, TensorType
 from graphlab.passes.examples import example_inputs, guess_input_types
-from graphlab.passes.infer import infer
+from graphlab.passes.infer import Inference, infer
 from graphlab.passes.lower import Options
 from graphlab.runtime.cache import RecentCache
-from graphlab.runtime.inputs import feeds_for, has_shapes, is_shape, types_for
+from graphlab.runtime.inputs import copied_inputs, feeds_for, is_shape, types_for
 from graphlab.runtime.plan import Plan
 from graphlab.views.cards import Types
 from graphlab.views.catalogue import REPORTS
 from graphlab.views.scene import Scene
 from graphlab.views.view import ACCELERATOR, Settings
 from graphlab.views.wording import bytes_text, shape_text
+from graphlab.widgets.provenance import inputs_text, mode_text
 
 T = TypeVar("T")
 QUICK = 3000
@@ -41,13 +45,14 @@ MOST_RANDOM_BYTES = 1 << 26
 class LazySubject:
     """``result`` is a report on ``graph``, or a debugger of it, and ``error`` what cut its recording short.
 
-    Nothing here runs the graph until its values or times are asked for.
+    ``inputs`` has shapes, and arrays that nobody changes. Nothing here runs the graph until its values or times are
+    asked for.
     """
 
     def __init__(
         self,
         graph: Graph,
-        inputs: Any = None,
+        inputs: Mapping[Value, Any] | None = None,
         *,
         backend: str | None = None,
         training: bool | None = None,
@@ -55,7 +60,13 @@ class LazySubject:
         result: object = None,
         error: BaseException | None = None,
     ) -> None:
-        self.graph, self.inputs, self.result, self.error = graph, inputs, result, error
+        self.graph, self.result, self.error = graph, result, error
+        self._checked: Snapshot | None = getattr(result, "snapshot", None)
+        self._stream = self._checked.stream if self._checked else peek_stream(graph)
+        self._lost_inputs = self._checked is not None and inputs is None
+        self.inputs: Mapping[Value, Any] = inputs or {}
+        self.varying: set[Value] = set()
+        """The values in loops and branches whose shapes change from one iteration to the next."""
         self._backend, self._training, self._plan = backend, training, plan
         self.nodes = list(graph.walk())
         self._unknown = [node for node in self.nodes if type(node.operator) is Operator]
@@ -64,7 +75,7 @@ class LazySubject:
         self.errors: Mapping[Node, GraphlabError] = {}
         self.has_guessed_shapes = False
         """Whether the shapes on the edges follow from ``guessed_sizes``."""
-        self._given = types_for(graph, inputs, required=False) if inputs is not None or graph.examples else {}
+        self._given = types_for(graph, inputs, required=False) if inputs or graph.examples else {}
         self._answers: RecentCache[Any] = RecentCache(64)
         self.is_complete = False
         self.fusions: Partition | None = None
@@ -81,7 +92,8 @@ class LazySubject:
             return self._infer()
         with suppress(GraphlabError):
             self._guess_shapes()
-            self.fusions = None if self.errors else self._planned_partition()
+            if not (self.errors or (self.loops and self.plan().stretch(self.input_types).lowered.questions)):
+                self.fusions = self._planned_partition()  # Planning beyond a shape that depends on data takes a run.
 
     def _infer(self) -> None:
         if not self._given:
@@ -91,6 +103,17 @@ class LazySubject:
             if not self._given and not self.errors and self._declares_shapes:  # It may fail at every size.
                 found = infer(self.graph, self._at_ordinary_sizes())
                 self.errors = {error.node or node: error for node, error in found.errors.items()}
+        if not self._given and any(node.bodies for node in self.nodes):
+            with suppress(GraphlabError):
+                self._drop_varying(infer(self.graph, self._at_ordinary_sizes()))
+
+    def _drop_varying(self, found: Inference) -> None:
+        inside = [node for holder in found.irregular for body in holder.bodies for node in body.graph.walk()]
+        for body in (body for node in (*found.irregular, *inside) for body in node.bodies):
+            ports = zip(body.graph.leaves, body.ports, strict=False)
+            self.varying.update(leaf for leaf, port in ports if port.role == "state")
+        self.varying.update(value for node in inside for value in node.outputs)
+        self.types = {value: type for value, type in self.types.items() if value not in self.varying}
 
     def _guess_shapes(self) -> None:
         """Where the inputs have no shapes but the parameters have, find some that fit."""
@@ -119,6 +142,7 @@ class LazySubject:
         found = infer(self.graph, given)
         self.types = ChainMap(dict(self.types), dict(found.types))
         self.errors = {error.node or node: error for node, error in found.errors.items()}
+        self._drop_varying(found)
 
     @property
     def _declares_shapes(self) -> bool:
@@ -179,9 +203,30 @@ class LazySubject:
         return (*chosen, *[0] * depth)[:depth]
 
     @cached_property
+    def lacking(self) -> list[Value]:
+        """The inputs that have no array, so that random ones stand in."""
+        given = {**self.graph.examples, **self.inputs}
+        return [leaf for leaf in self.graph.input_values if _is_type(given.get(leaf, ()))]
+
+    @property
     def is_random(self) -> bool:
-        """Whether values come from made-up inputs."""
-        return not isinstance(self.result, Debugger) and has_shapes(self.graph, self.inputs)
+        return bool(self.lacking)
+
+    @cached_property
+    def provenance(self) -> str:
+        """Whose values are shown, as a sentence without its full stop."""
+        made_up = self.result.made_up if isinstance(self.result, Debugger) else self.lacking
+        source, plan = inputs_text(self.graph, self.feeds, made_up, self._checked), self.plan()
+        return f"From {source}, in {mode_text(self.graph, plan.options.training)} on {plan.backend.name}"
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        return self.debugger.edits if self.is_debugging else ()
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether there is a profile yet."""
+        return "profile" in vars(self) or isinstance(self.result, Profile)
 
     @property
     def input_types(self) -> Mapping[Value, TensorType]:
@@ -199,16 +244,16 @@ class LazySubject:
 
     @cached_property
     def feeds(self) -> Mapping[Value, Array]:
+        if self._lost_inputs:
+            raise InputError("The results of a sweep keep no values. To see them: gl.show(report, inputs)")
         if not self.is_random:
             return feeds_for(self.graph, self.inputs)
         types = self.input_types
         if (size := sum(type.nbytes for type in types.values())) > MOST_RANDOM_BYTES:
             raise InputError(f"There are no values to show: {bytes_text(size)} of inputs and parameters are missing.")
         made_up = example_inputs(self.graph, {leaf.name: types[leaf].shape for leaf in self.graph.input_values})
-        feeds: dict[Any, Array] = {leaf: made_up[leaf.name] for leaf in self.graph.input_values}
-        if isinstance(self.inputs, Mapping):
-            feeds |= {key: item for key, item in self.inputs.items() if not is_shape(item)}
-        return feeds_for(self.graph, feeds)
+        given = {leaf: item for leaf, item in self.inputs.items() if not _is_type(item)}
+        return feeds_for(self.graph, given | {leaf: made_up[leaf.name] for leaf in self.lacking})
 
     def plan(self, backend: str = "") -> Plan:
         """The plan on ``backend``, by default the one that was asked for."""
@@ -253,11 +298,18 @@ class LazySubject:
     def debugger(self) -> Debugger:
         if isinstance(self.result, Debugger):
             return self.result
-        return Debugger(Execution.start(self.plan(), self.feeds))
+        heads = self._checked.heads if self._checked else None
+        debugger = Debugger(Execution.start(self.plan(), self.feeds, self._stream), heads)
+        debugger.made_up = self.lacking
+        return debugger
 
     @cached_property
     def profile(self) -> Profile:
         return self.result if isinstance(self.result, Profile) else profile_plan(self.plan(), self.feeds, repeats=3)
+
+
+def _is_type(item: Any) -> bool:
+    return is_shape(item) or isinstance(item, TensorType)
 
 
 def subject_of(thing: Any, inputs: Any = None, backend: str | None = None, training: bool | None = None) -> LazySubject:
@@ -272,11 +324,16 @@ def subject_of(thing: Any, inputs: Any = None, backend: str | None = None, train
     if not isinstance(graph, Graph):
         raise InputError(f"expected a graph, a symbol, a plan or a report on one, but got {type(thing).__name__}")
     plan = thing.plan if isinstance(thing, Resources) else thing if isinstance(thing, Plan) else None
-    if isinstance(thing, Debugger):
+    inputs = None if inputs is None else copied_inputs(graph, inputs)
+    if type(thing) in REPORTS and (checked := getattr(thing, "snapshot", None)):
+        inputs = checked.feeds if inputs is None else inputs
+        backend, training = backend or checked.backend, checked.training if training is None else training
+    elif isinstance(thing, Debugger):
         execution = thing.timeline.execution
         inputs, backend, training = execution.feeds, thing.backend, execution.plan.options.training
-    elif inputs is None and isinstance(thing, Partition | Resources) and not graph.examples:
-        inputs = {leaf: type.shape for leaf, type in thing.input_types.items()} or None
+    elif inputs is None and isinstance(thing, Partition | Resources):
+        examples = types_for(graph, None, required=False) if graph.examples else {}
+        inputs = {leaf: type.shape for leaf, type in thing.input_types.items() if examples.get(leaf) != type}
     return LazySubject(
         graph,
         inputs,

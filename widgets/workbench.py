@@ -248,8 +248,8 @@ class Workbench(Transient):
 
     def _answer(self, message: dict[str, Any]) -> None:
         """Answer an action. What is quick shows first, and what has to run the graph follows."""
-        reply, notice = {"view": message["view"]}, ""
-        bench = self._bench
+        reply, notice, bench = {"view": message["view"]}, "", self._bench
+        depth: Depth = "everything" if bench.has_run else "static"
         self._is_acting = True
         try:
             if message["name"] == "shown":  # It may have missed changes while it loaded.
@@ -265,13 +265,13 @@ class Workbench(Transient):
         except GraphlabError as error:
             notice = str(error)
         except KeyboardInterrupt:
-            notice = "Interrupted."
+            notice, depth = "Interrupted.", "offered"
         finally:
             try:
                 self.view, self.selected = bench.settings.view, bench.settings.selected
                 self._listen()
                 if notice:
-                    self._publish("everything" if bench.has_run else "static", notice)
+                    self._publish(depth, notice)
             finally:
                 self._is_acting = False
                 self.send(reply)

@@ -33,6 +33,13 @@ def name_of(core: Node, which: int = 0) -> str:
     return f"the gradient of {origin.label}" if is_gradient else origin.label
 
 
+def operator_of(core: Node) -> str:
+    """The operator that the user wrote, or "a part of" that if it takes other core nodes too."""
+    neighbours = [value.producer for value in core.inputs] + [n for value in core.outputs for n in value.consumers]
+    is_part = bool(core.origin) and any(other and other.origin == core.origin for other in neighbours)
+    return "a part of " * is_part + origin_of(core).op
+
+
 def lineage(thing: Derived) -> Iterator[Derived]:
     """A node or value, then the one that it is a copy of, and so on back to the graph that was loaded or recorded."""
     yield thing

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
-from graphlab.ir.origins import name_of
+from graphlab.ir.origins import name_of, origin_of
 
 _LONGEST_BRIDGE = 3
 
@@ -161,9 +161,11 @@ class _Matcher:
 
     def misfit(self, match: _Match, node: Node) -> str:
         if any(node.op in link.ops for link in match.pattern.links):
-            return f"the step that starts with {name_of(match.spine[0])} has no room for another {node.op}"
-        what = f"{node.op} cannot" if match.pattern.links else "nothing can"
-        return f"{what} be fused after {match.spine[0].op}"
+            return f"the step that starts with {name_of(match.spine[0])} has no room for {name_of(node)}"
+        what = f"{origin_of(node).op} cannot" if match.pattern.links else "nothing can"
+        head = match.spine[0]
+        step = f"the step that starts with {name_of(head)}" if len(head.origin) > 1 else origin_of(head).op
+        return f"{what} be fused after {step}"
 
     def obstacle(self, match: _Match, path: Sequence[Node]) -> str | None:
         spine = list(match.spine)
@@ -202,7 +204,7 @@ class _Matcher:
         """Of several readers, the reason is about the first that the pattern could have taken."""
         if end not in self.explained:
             is_part = bool(end.origin) and end.origin == reader.origin and end.phase == reader.phase
-            other = f"its own {reader.op}" if is_part else name_of(reader)
+            other = "the rest of its own work" if is_part else name_of(reader)
             self.reasons[end] = f"{name_of(end, -1)} is not fused with {other}: {why}"
         if is_candidate:
             self.explained.add(end)

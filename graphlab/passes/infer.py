@@ -28,6 +28,8 @@ class Inference:
 
     types: Mapping[Value, TensorType]
     errors: Mapping[Node, GraphlabError]
+    irregular: Sequence[Node] = ()
+    """The control flow inside which shapes vary. The types found there are those of one iteration."""
 
 
 @collector_paused
@@ -48,11 +50,17 @@ def infer(
         if assumed := {leaf: type for leaf in shaped if (type := PartialType(shaped[leaf].shape, _FLOAT).complete)}:
             lowering.give(assumed)
             lowering.exhaust(waiting)
-    return Inference(lowering.types, lowering.errors)
+    return Inference(lowering.types, lowering.errors, lowering.irregular)
 
 
 class _Inferring(Lowering):
     """A lowering that is thrown away, and that gives types to the leaves it lacks."""
+
+    irregular: tuple[Node, ...] = ()
+
+    def interpret(self, node: Node) -> None:
+        self.irregular += (node,)
+        super().interpret(node)
 
     def exhaust(self, waiting: Sequence[Node]) -> Sequence[Node]:
         """Lower nodes until no more can be, and give those that are left."""

@@ -55,6 +55,14 @@ def types_for(graph: Graph, inputs: Any, required: bool = True) -> dict[Value, T
     return {leaf: types[leaf] for leaf in graph.leaves if leaf in types}
 
 
+def copied_inputs(graph: Graph, inputs: Any) -> dict[Value, Any]:
+    """The shapes and private copies of the arrays that ``inputs`` gives, which may be only some."""
+    return {
+        leaf: item if is_shape(item) or isinstance(item, TensorType) else _convert(graph, leaf, item).copy()
+        for leaf, item in _assign(graph, inputs).items()
+    }
+
+
 def has_shapes(graph: Graph, inputs: Any) -> bool:
     """Whether ``inputs`` leaves some input without an array."""
     given = {**graph.examples, **_assign(graph, inputs)}

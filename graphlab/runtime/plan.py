@@ -60,7 +60,7 @@ class Plan(Displayable):
         self.wrt, self.seeded = wrt, seeded
         self._stretches: RecentCache[Stretch] = RecentCache(stretches=Stretch.with_following)
         if nodes is not None:
-            self._nodes = list(nodes)
+            self.nodes = list(nodes)
 
     def __call__(self, inputs: Any = None) -> list[Array]:
         with self.start(feeds_for(self.graph, inputs)) as run:
@@ -76,10 +76,10 @@ class Plan(Displayable):
 
     def stretch(self, types: Mapping[Value, TensorType]) -> Stretch:
         """The first stretch for inputs of these types: the whole plan, unless a shape depends on data."""
-        return self._stretches.get(tuple(types.items()), lambda: self._build(self._nodes, types, {}))
+        return self._stretches.get(tuple(types.items()), lambda: self._build(self.nodes, types, {}))
 
     @cached_property
-    def _nodes(self) -> list[Node]:
+    def nodes(self) -> list[Node]:
         """Those that an output depends on, and those that have an effect or may update a state."""
         nodes = self.graph.nodes
         effects = [node for node in nodes if isinstance(node.operator, Primitive) and node.operator.has_effect]
@@ -91,7 +91,7 @@ class Plan(Displayable):
     ) -> Stretch:
         lowered = lower(nodes, known, self.outputs, self.options, answers)
         graph = lowered.graph
-        if self.wrt is not None and not lowered.remaining and nodes is self._nodes:
+        if self.wrt is not None and not lowered.remaining and nodes is self.nodes:
             wanted, seeded = set(self.wrt), set(self.seeded_outputs)
             is_seeded = [value in seeded for value in lowered.results]
             is_seeded += [False] * (len(graph.output_values) - len(is_seeded))
@@ -118,7 +118,7 @@ class Plan(Displayable):
 
     def whole(self, last: Stretch, types: Mapping[Value, TensorType]) -> Stretch:
         """One stretch for the whole graph, on inputs whose run ended in ``last``."""
-        return last.following.get("whole", lambda: self._build(self._nodes, types, last.lowered.answers))
+        return last.following.get("whole", lambda: self._build(self.nodes, types, last.lowered.answers))
 
     @property
     def _all_stretches(self) -> list[Stretch]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from graphlab.debugger.nan.search import Finding
 from graphlab.debugger.precision.ranges import Ranges
 from graphlab.ir.errors import InputError
 from graphlab.ir.node import Node, Value
+from graphlab.ir.phrases import counted
 from graphlab.views.overlay import Overlay
 from graphlab.views.view import Settings, Subject, View, render
 from graphlab.views.wording import number_text, seconds_text
@@ -61,9 +63,9 @@ def ranges_view(subject: Subject, settings: Settings) -> View:
     ranges = subject.result
     if not isinstance(ranges, Ranges):
         raise InputError("This view shows the result of gl.ranges.")
-    hazards = {row: row.hazard(settings.dtype) for row in ranges.rows}
-    rows = sorted(ranges.rows, key=lambda row: (not hazards[row], row.dtype.kind != "f", -row.distribution.peak))
-    unsafe: dict[Node | Value, str] = {row.node: hazard for row, hazard in hazards.items() if hazard and row.node}
+    hazards = {row: row.hazard(settings.dtype) for row in (*ranges.inputs, *ranges.rows)}
+    rows = sorted(hazards, key=lambda row: (not hazards[row], row.dtype.kind != "f", -row.distribution.peak))
+    unsafe: dict[Node | Value, str] = {row.node or row.value: hazard for row, hazard in hazards.items() if hazard}
     peaks = {row.node: row.distribution.peak for row in reversed(rows) if row.node and row.dtype.kind == "f"}
     overlay = Overlay(
         dict.fromkeys(unsafe, "error"),
@@ -72,7 +74,9 @@ def ranges_view(subject: Subject, settings: Settings) -> View:
         label=lambda peak: f"±{number_text(peak, 3)}",
         scale=lambda peak: math.log1p(peak) / math.log(float(np.finfo(np.float16).max)),
     )
-    regions = render("ranges", subject, settings, ranges=ranges, rows=rows, hazards=hazards, unsafe=unsafe)
+    kinds = Counter("node" if isinstance(thing, Node) else "input" for thing in unsafe)
+    tally = " and ".join(counted(count, kind) for kind, count in kinds.items())
+    regions = render("ranges", subject, settings, ranges=ranges, rows=rows, hazards=hazards, tally=tally)
     return View(overlay, regions, next(iter(unsafe), None))
 
 

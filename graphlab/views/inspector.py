@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import linecache
+import math
 import reprlib
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from graphlab.debugger.comparison.result import Comparison
-from graphlab.debugger.nan.search import Finding
-from graphlab.debugger.precision.ranges import Ranges
+from graphlab.debugger.precision.ranges import Range, Ranges
+from graphlab.debugger.replay.nesting import Iteration
 from graphlab.debugger.reports.profile import StepTime
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.node import Node, Value
 from graphlab.ir.source import Source
+from graphlab.ir.types import TensorType
 from graphlab.views.items import Item
 from graphlab.views.scene import name_of
 from graphlab.views.tensors import portrait
 from graphlab.views.view import Settings, Subject, render
+from graphlab.views.weights import TELLING
 
 if TYPE_CHECKING:
     from graphlab.views.tree_paths import TreePath
@@ -39,14 +42,17 @@ def inspect(subject: Subject, settings: Settings, depth: Depth, why: str = "") -
     tensors = tensors_of(thing)
     value = inspected_tensor(settings)
     context: dict[str, Any] = {"portrait": None, "path": None, "step": None, "problem": "", "is_recomputed": False}
-    if value and depth in ("values", "statistics", "everything"):
+    may_run = depth in ("values", "statistics", "everything")
+    if value and may_run:
         try:
             context |= _values(subject, settings, value)
             context["path"] = _path(subject, settings, node) if node and node.op.startswith("TreeEnsemble") else None
-            if node and depth != "values" and not (subject.errors or subject.is_large):
+            if node and depth != "values" and _has_time(subject, settings):
                 context["step"] = _step(subject, node)
         except GraphlabError as error:
             context["problem"] = "" if context["portrait"] else str(error)
+    if value in settings.hidden and context["portrait"] and math.prod(context["portrait"].summary.shape) <= TELLING:
+        context |= {"portrait": None, "problem": "It is so small that its statistics would give its weights away."}
     return render(
         "inspector",
         subject,
@@ -55,6 +61,10 @@ def inspect(subject: Subject, settings: Settings, depth: Depth, why: str = "") -
         node=node,
         tensors=tensors,
         value=value,
+        types=types_at(subject, tensors, settings.iteration if may_run else None),
+        is_hidden=value in settings.hidden,
+        overall=_overall(subject, value),
+        is_edited=value is not None and _is_edited(subject, value, settings.iteration),
         depth=depth,
         why=why,
         error=node and subject.faults.get(node),
@@ -80,12 +90,10 @@ def inspected_tensor(settings: Settings) -> Value | None:
 
 
 def _values(subject: Subject, settings: Settings, value: Value) -> dict[str, Any]:
-    if value.constant and not settings.gradient and (subject.is_random or value.kind == "constant"):
+    if value.constant and not (settings.gradient or subject.edits or value in subject.inputs):
         return {"portrait": portrait(value.constant.array(), settings.index)}
     if subject.errors and subject.is_random and not subject.inputs:
         raise InputError("There are no values to show. Give inputs, and the graph runs as far as its fault.")
-    if subject.is_random and isinstance(subject.result, Finding | Comparison | Ranges):
-        raise InputError("A report keeps no values. To see them: gl.show(report, inputs)")
     debugger, iteration = subject.debugger, subject.iteration_of(value, settings.iteration)
     if settings.gradient and debugger.backward:
         return {"portrait": portrait(debugger.gradient(value, iteration), settings.index)}
@@ -102,6 +110,35 @@ def _path(subject: Subject, settings: Settings, node: Node) -> TreePath | None:
     forest = subject.remembered(("forest", node), lambda: forest_of(node.attrs))
     x = subject.debugger.value(node.inputs[0], subject.iteration_of(node.inputs[0], settings.iteration))
     return tree_path(node, forest, x, settings.sample, settings.tree)
+
+
+def types_at(subject: Subject, values: Sequence[Value], iteration: Iteration | None) -> dict[Value, Any]:
+    """Given an ``iteration``, the shapes that change from one to the next are read from the run."""
+    types: dict[Value, Any] = {value: subject.types.get(value, value.declared) for value in values}
+    with suppress(GraphlabError):
+        for value in subject.varying.intersection(values) if iteration is not None else ():
+            types[value] = TensorType.of(subject.debugger.value(value, subject.iteration_of(value, iteration or ())))
+    return types
+
+
+def _is_edited(subject: Subject, value: Value, iteration: Iteration) -> bool:
+    if not subject.edits:
+        return False
+    address = subject.nesting.uncaptured(value, subject.iteration_of(value, iteration))
+    return any((edit.value, edit.iteration) == address for edit in subject.edits)
+
+
+def _overall(subject: Subject, value: Value | None) -> Range | None:
+    """Its range over all batches and iterations, if that is what is on show."""
+    if not isinstance(ranges := subject.result, Ranges) or value is None:
+        return None
+    return subject.remembered("ranges", lambda: {row.value: row for row in (*ranges.inputs, *ranges.rows)}).get(value)
+
+
+def _has_time(subject: Subject, settings: Settings) -> bool:
+    """Timing takes several whole runs, which one iteration's value or a debugger's step is not worth."""
+    is_cheap = not (subject.loops or subject.is_large or settings.view == "debug")
+    return subject.is_timed or (is_cheap and not subject.errors)
 
 
 def _step(subject: Subject, node: Node) -> StepTime | None:

@@ -77,14 +77,17 @@ def level_of(group: Item, marks: Marks, types: Types, bearings: Mapping[int, flo
     for head, wires in enumerate([*(item.reads for item in items), *exits], first):
         for wire in wires:
             joined.setdefault((tails[wire], head, wire.role == "back"), []).append(wire)
-    edges, labelled = [], set[Wire]()
+    edges, labelled, marked = [], set[Wire](), set[Wire]()
     for (tail, head, is_back), wires in joined.items():
         producer = items[tail - first].node if tail >= first else None
         reader = items[head - first].node if head < last else None
         is_quiet = tail < first or head >= last or is_back or wires[0] in labelled
         text = "" if is_quiet else _shapes(wires, types)
         bond = _bond(producer, reader, marks)
-        reason = "" if bond or is_quiet else _cut(wires[0], marks)
+        is_inner = tail >= first and head < last and not is_back
+        cut = [wire for wire in wires if wire not in marked] if is_inner and not bond else []
+        marked.update(cut)
+        reason = "\n".join(dict.fromkeys(text for wire in cut for text in marks.overlay.cuts.get(wire.value, ())))
         if not is_quiet:
             labelled.add(wires[0])
         classes = f"gl-edge gl-{wires[0].role}" if wires[0].role else "gl-edge"
@@ -120,10 +123,6 @@ def _bond(producer: Node | None, reader: Node | None, marks: Marks) -> str:
     if producer and reader and producer in bonds and bonds[producer] == bonds.get(reader):
         return marks.overlay.tones.get(producer, "")
     return ""
-
-
-def _cut(wire: Wire, marks: Marks) -> str:
-    return marks.overlay.cuts.get(wire.value.producer, "") if wire.value.producer else ""
 
 
 def _label(text: str, reason: str) -> str:

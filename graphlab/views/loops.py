@@ -11,7 +11,7 @@ from graphlab.debugger.stepping.history import History
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.node import Node, Value
 from graphlab.views.charts import range_plot
-from graphlab.views.inspector import inspected_tensor
+from graphlab.views.inspector import inspected_tensor, types_at
 from graphlab.views.overlay import Overlay
 from graphlab.views.scene import Unrolled
 from graphlab.views.view import Settings, Subject, View, render
@@ -35,7 +35,8 @@ def loop_view(subject: Subject, settings: Settings) -> View:
     notice, window = {}, None
     try:
         for depth, outer in enumerate(loops):
-            context["trips"].append(subject.debugger.trips(outer, iteration[:depth]))
+            context["trips"].append(trips := subject.debugger.trips(outer, iteration[:depth]))
+            iteration = (*iteration[:depth], max(0, min(iteration[depth], trips - 1)), *iteration[depth + 1 :])
         if value and context["trips"][-1] and value.graph is body.graph:
             context |= _across_iterations(subject, value, iteration)
         if settings.unrolled:
@@ -43,10 +44,20 @@ def loop_view(subject: Subject, settings: Settings) -> View:
     except GraphlabError as error:
         notice = {"notice": str(error)}
     ports = list(zip(body.graph.input_values, body.ports, strict=False))
+    types = types_at(subject, body.graph.input_values, iteration)
     regions = render(
-        "loop", subject, settings, holder=loop, loops=loops, iteration=iteration, value=value, ports=ports, **context
+        "loop",
+        subject,
+        settings,
+        holder=loop,
+        loops=loops,
+        iteration=iteration,
+        value=value,
+        ports=ports,
+        types=types,
+        **context,
     )
-    return View(Overlay(), regions | notice, next(iter(body.graph.nodes), loop), window=window)
+    return View(Overlay(), regions | notice, next(iter(body.graph.nodes), loop), window=window, iteration=iteration)
 
 
 def _chosen_loop(subject: Subject, selected: Node | Value | None) -> Node:

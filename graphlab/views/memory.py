@@ -21,6 +21,8 @@ _TONES = {"input": "green", "tensor": "blue", "scratch": "orange"}
 
 def resources_view(subject: Subject, settings: Settings) -> View:
     resources = subject.resources
+    if resources.unplanned:
+        return View(regions=render("unplanned", subject, settings, first=resources.unplanned[0]))
     step = resources.peak_step if settings.step is None else min(max(settings.step, 0), len(resources.timeline) - 1)
     live = resources.live_at(step)
     passing = [holder for holder in live if holder.kind in _TONES]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -24,7 +24,7 @@ class Overlay:
 
     A group has the sum of its nodes' amounts if they are ``additive``, or else the largest. ``scale`` maps an amount
     to a heat between 0 and 1; by default that goes by the largest in sight. Nodes with the same number in ``bonds``
-    are drawn joined, and ``cuts`` gives the reason why a node's results are not joined to their readers.
+    are drawn joined, and ``cuts`` gives the reasons why a tensor is not joined to its readers.
     """
 
     tones: Mapping[Node | Value, str] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class Overlay:
     scale: Callable[[float], float] | None = None
     additive: bool = False
     bonds: Mapping[Node, int] = field(default_factory=dict)
-    cuts: Mapping[Node, str] = field(default_factory=dict)
+    cuts: Mapping[Value, Sequence[str]] = field(default_factory=dict)
     breakpoints: Set[Node] | None = None
     """``None`` where none can be set."""
 

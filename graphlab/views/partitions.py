@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 
 from graphlab.backends import NAMES
-from graphlab.debugger.reports.partition import Cut, Partition
+from graphlab.debugger.reports.partition import Partition
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Value
 from graphlab.views.overlay import Overlay
@@ -30,10 +30,10 @@ def partition_view(subject: Subject, settings: Settings) -> View:
         for number, subgraph in enumerate(partition.subgraphs)
         if subgraph.kernel != subgraph.nodes[0].op or len(subgraph.nodes) > 1
     }
-    firsts: dict[Value, Cut] = {}
-    for cut in sorted(partition.cuts, key=lambda cut: (not _is_blamed(cut), cut.consumer not in bonds)):
-        firsts.setdefault(cut.value, cut)
-    cuts = [(cut, cut.reason or partition.why(cut.producer)) for cut in firsts.values()]
+    marks: dict[Value, list[str]] = {}
+    for cut in partition.cuts:
+        marks.setdefault(cut.value, []).append(cut.reason or partition.why(cut.producer))
+    cuts = [(cut, cut.reason or partition.why(cut.producer)) for cut in partition.cuts]
     regions = render(
         "partition",
         subject,
@@ -44,9 +44,9 @@ def partition_view(subject: Subject, settings: Settings) -> View:
         tone=_TONES.get(partition.backend, "orange"),
         placed=len(bonds),
         cuts=sorted(cuts, key=lambda entry: -(entry[0].bytes or 0)),
-        crossing=sum(cut.bytes or 0 for cut in firsts.values()),
+        crossing=sum({cut.value: cut.bytes or 0 for cut in partition.cuts}.values()),
     )
-    overlay = Overlay(tones, kernels, bonds=bonds, cuts={cut.producer: reason for cut, reason in reversed(cuts)})
+    overlay = Overlay(tones, kernels, bonds=bonds, cuts=marks)
     fused_first = sorted((subgraph.nodes for subgraph in partition.subgraphs), key=lambda nodes: len(nodes) == 1)
     first = max(fused_first[:3], key=len, default=[None])[0]
     return View(overlay, regions, first, bonds if settings.fused else None)
@@ -55,8 +55,3 @@ def partition_view(subject: Subject, settings: Settings) -> View:
 def explanation(partition: Partition, node: Node) -> str:
     """Where a node runs, and then why its subgraph ends where it does."""
     return "\n".join(sorted(partition.why(node).splitlines(), key=lambda line: " runs on " not in line))
-
-
-def _is_blamed(cut: Cut) -> bool:
-    """Whether the reason is about this reader of the tensor, and not another."""
-    return f"with {cut.consumer.name}:" in cut.reason

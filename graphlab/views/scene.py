@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
+from graphlab.debugger.replay.nesting import row_order
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Node, Value
 from graphlab.ir.phrases import counted
@@ -30,6 +31,12 @@ class Unrolled:
     loop: Node
     iterations: range
     trips: int
+
+    def row(self, value: Value, iteration: int) -> str:
+        """The subscript of the row that is a slice in this iteration, or that it adds to a stacked output."""
+        axis, is_backward = row_order(self.loop, value)
+        index = str(self.trips - 1 - iteration if is_backward else iteration)
+        return f"[{', '.join([':'] * axis + [index] if axis >= 0 else ['...', index] + [':'] * (-1 - axis))}]"
 
 
 class Scene:
@@ -157,11 +164,15 @@ class Scene:
             inner, content = dict(carried), []
             for value, port in ports:
                 if port.role in ("slice", "counter"):
-                    content.append(self._input(value, f"{value.name or port.role}[{index}]", port.role, [], inner))
+                    title = f"{value.name or port.role} = {index}"
+                    if port.source is not None and port.role == "slice":
+                        title = (node.inputs[port.source].name or value.name) + window.row(value, index)
+                    content.append(self._input(value, title, port.role, [], inner))
             content += self._nodes(body.graph, inner, index)
             ends = [inner.get(value, value) for value in body.graph.output_values]
             for result, stacked in rows.items():
-                row = Item("output", f"{stacked.name}[{index}]", value=body.graph.output_values[result], role="stacked")
+                title = stacked.name + window.row(stacked, index)
+                row = Item("output", title, value=body.graph.output_values[result], role="stacked")
                 content.append(_reading(row, [ends[result]]))
             for item in content:
                 item.iteration = index
@@ -268,12 +279,12 @@ def revealing(items: Iterable[Item], opened: Opened) -> set[Item]:
     return opened
 
 
-def turned(repeat: Item, step: int, opened: Opened) -> set[Item]:
-    """``opened`` with another member of ``repeat`` showing, and the same groups open inside it."""
+def turned(repeat: Item, step: int, opened: Opened) -> tuple[set[Item], dict[Item, Item]]:
+    """``opened`` with another member of ``repeat`` showing and the same groups open, and what replaces each item."""
     old = shown_in(repeat, opened)
     new = repeat.children[(repeat.children.index(old) + step) % len(repeat.children)]
     counterparts = dict(zip(old.walk(), new.walk(), strict=False))
-    return {counterparts.get(item, item) for item in set(opened) - set(new.walk())} | {new}
+    return {counterparts.get(item, item) for item in set(opened) - set(new.walk())} | {new}, counterparts
 
 
 def _reading(item: Item, read: Sequence[Wire | Value]) -> Item:

@@ -80,11 +80,14 @@ def split_view(subject: Subject, settings: Settings) -> View:
         cuts=cuts,
         parts=parts,
         is_preview=is_preview,
+        is_hidden=node.inputs[0] in settings.hidden,
         heat_map=heat_map(across, rows=8, columns=160),
     )
     tones: dict[Node | Value, str] = {reader: part.tone for part in parts for reader in part.value.consumers}
     badges: dict[Node | Value, str] = {
-        reader: f"{part.span.start}:{part.span.stop}" for part in parts for reader in part.value.consumers
+        reader: ", ".join(f"{part.span.start}:{part.span.stop}" for part in parts if part.value in reader.inputs)
+        for reader in tones
+        if isinstance(reader, Node)
     }
     return View(Overlay({**tones, node: "current"}, badges), regions, node)
 

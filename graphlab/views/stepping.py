@@ -19,7 +19,7 @@ def debug_view(subject: Subject, settings: Settings) -> View:
         place = f"iteration {', '.join(map(str, position.iteration))}" if position.iteration else "paused"
         badges[position.node] = "failed" if error else "next" if position.is_start else place
     stops = {node for breakpoint in debugger.breakpoints for node in breakpoint.nodes}
-    length = len(debugger.timeline) if subject.is_complete else None  # Counting runs the graph to its end.
+    length = debugger.timeline.known_length if subject.is_complete else None
     regions = render("debug", subject, settings, debugger=debugger, position=position, error=error, length=length)
     return View(Overlay(tones, badges, breakpoints=stops), regions, position.node if position else None)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Set
 from dataclasses import dataclass, field, fields, replace
 from pathlib import PurePath
 from typing import Any, Protocol, TypeVar
@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 import jinja2
 from markupsafe import Markup
 
+from graphlab.debugger.replay.edits import Edit
 from graphlab.debugger.replay.nesting import Iteration, Nesting
 from graphlab.debugger.reports.partition import Partition
 from graphlab.debugger.reports.profile import Profile
@@ -23,6 +24,7 @@ from graphlab.ir.node import Node, Value
 from graphlab.ir.phrases import counted
 from graphlab.views import wording
 from graphlab.views.cards import Types
+from graphlab.views.items import Item
 from graphlab.views.overlay import Overlay
 from graphlab.views.scene import Scene, Unrolled
 
@@ -37,7 +39,8 @@ class Subject(Protocol):
     """What a view may ask about the graph on show. Its holder does any planning or running that an answer needs."""
 
     graph: Graph
-    inputs: Any
+    inputs: Mapping[Value, Any]
+    varying: set[Value]
     result: object
     nodes: list[Node]
     types: Types
@@ -60,6 +63,10 @@ class Subject(Protocol):
     def profile(self) -> Profile: ...
     @property
     def is_random(self) -> bool: ...
+    @property
+    def edits(self) -> tuple[Edit, ...]: ...
+    @property
+    def is_timed(self) -> bool: ...
     @property
     def faults(self) -> dict[Node, str]: ...
     @property
@@ -96,10 +103,12 @@ class Settings:
     by: str = "step"
     error: str = "own"
     dtype: str = "float16"
+    hidden: Set[Value] = frozenset()
+    """The tensors whose elements must not be shown."""
 
     def changed(self, **changes: Any) -> Settings:
         """These settings with ``changes``, as a user or a control gives them."""
-        names = [entry.name for entry in fields(self) if entry.name != "selected"]
+        names = [entry.name for entry in fields(self) if entry.name not in ("selected", "hidden")]
         for name, item in changes.items():
             if name not in names:
                 raise InputError(f"there is no setting {name!r}; choose among {', '.join(names)}")
@@ -135,6 +144,12 @@ class View:
     focus: Node | Value | None = None
     subgraphs: Mapping[Node, int] | None = None
     window: Unrolled | None = None
+    iteration: Iteration = ()
+    """The chosen iteration, brought within the loops that the view shows."""
+
+    def is_current(self, item: Item) -> bool:
+        """It is not, if it is a node's copy in another iteration than the chosen one."""
+        return item.iteration in (None, *self.iteration[-1:]) or item.kind == "body"
 
 
 def _as_text(item: Any) -> Any:

@@ -38,7 +38,7 @@ def test_like_scopes_are_drawn_once():
 def test_turning_a_repeat_keeps_its_inner_groups_open():
     scene = Scene(tower(3))
     opened = revealing(scene.search("sigmoid0"), set())
-    assert "sigmoid2" in cards(picture(scene, turned(scene.root.children[1], -1, opened)))
+    assert "sigmoid2" in cards(picture(scene, turned(scene.root.children[1], -1, opened)[0]))
 
 
 def test_a_graph_without_scopes_is_grouped_into_its_residual_blocks():

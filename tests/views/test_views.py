@@ -59,7 +59,7 @@ def test_a_long_loop_is_unrolled_only_around_the_chosen_iteration():
 def test_the_selected_copy_is_that_of_the_iteration_whose_value_is_shown(iteration):
     bench = gl.show(growing(), view="unroll", node="total", unrolled=True, iteration=iteration)._bench
     assert bench.item.iteration == iteration
-    assert f"total[{iteration}]" in words(bench.regions("values")["inspector"])
+    assert f"total, iteration {iteration}" in words(bench.regions("values")["inspector"])
 
 
 def test_the_bars_of_a_comparison_follow_the_errors():

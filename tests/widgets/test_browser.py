@@ -8,10 +8,12 @@ import pytest
 from playwright.sync_api import expect
 
 import graphlab as gl
-from tests.showpieces import HOSTILE, convolution, growing, hostile, tower
-from tests.widgets.lab import Bench, Notebook, Watched, chromium, server
+from tests.showpieces import HOSTILE, convolution, growing, hostile, tower, weighted
+from tests.widgets.lab import PATIENCE, Bench, Notebook, Watched, chromium, server
 
 pytestmark = pytest.mark.xdist_group("browser")
+KERNEL = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+SET_MODE = f"(mode) => {{ {KERNEL}.commsOverSubshells = mode }}"
 
 
 @pytest.fixture(scope="module")
@@ -256,16 +258,15 @@ def test_the_controls_and_the_python_debugger_agree(notebook):
 
 
 def test_messages_on_a_subshell_are_answered_on_the_thread_that_runs_cells(notebook):
-    set_mode = "(mode) => { jupyterapp.shell.currentWidget.sessionContext.session.kernel.commsOverSubshells = mode }"
     notebook.python(
         "import threading; threads = set()\n"
         "spy = gl.register_op('spy', lambda _, x: threads.add(threading.current_thread().name) or x)"
     )
-    notebook.page.evaluate(set_mode, "perComm")
+    notebook.page.evaluate(SET_MODE, "perComm")
     try:
         notebook.run("%graph spy(gl.sym.var('x'), name='spy') {'x': [1.0]} --node spy")
     finally:
-        notebook.page.evaluate(set_mode, "disabled")
+        notebook.page.evaluate(SET_MODE, "disabled")
     assert notebook.python("print(*threads)") == "MainThread"
 
 
@@ -386,3 +387,85 @@ def test_the_offline_page_keeps_the_views(offline):
     bench = offline(gl.partition(convolution(), supported={"Convolution", "relu"}))
     assert len(bench.button("After").names(".gl-kind-fused")) == 1
     assert bench.click(bench.locator(".gl-cuts tr").first).names(".gl-selected") == ["conv2"]
+
+
+def test_turning_a_repeat_takes_the_inspector_along(either):
+    bench = either(tower).search("tanh0").click('[data-turn="1"]')
+    assert bench.names(".gl-selected") == ["tanh1"] and "layer1/tanh1" in bench.text("inspector")
+
+
+def test_values_are_those_of_the_cell_and_say_whose_they_are(notebook):
+    notebook.python("y = gl.sym.square(gl.sym.var('x'), name='square'); batch = {'x': np.array([2, 3], 'f')}")
+    bench = notebook.run("gl.show(y, batch)")
+    notebook.python("batch['x'][:] = 1e6")
+    assert "the inputs given, in inference mode" in bench.click(bench.item("square")).text("values")
+    assert "min 4 max 9" in bench.text("values")
+    bench = notebook.run("gl.ranges(y, [{'x': [1]}, batch])")
+    assert "1 input and 1 node unsafe" in bench.text("panel") and "min 1e+06" in bench.text("values")
+    assert "batch 1 of those checked" in bench.text("values")
+    for command in ("nan", "debug"):
+        bench = notebook.run(f"%graph {command} y {{'x': (2,)}}").search("square")
+        assert "random example inputs" in bench.text("provenance")
+
+
+def test_loops_keep_to_the_iterations_and_rows_that_they_have(notebook):
+    bench = notebook.run("gl.show(two_scans(), view='unroll', unrolled=True, iteration=37)")
+    assert bench.search("minus").text("iteration") == "37 of 50"
+    assert "y, iteration 37" in bench.click(bench.item("ys[12]")).text("values")
+    bench.locator("[name=node]").select_option(index=1)
+    assert bench.wait().text("iteration") == "9 of 10"
+    bench = notebook.run("gl.show(doubling(), [np.ones(1024)], view='unroll', iteration=3)")
+    assert "x 8192" in bench.text("panel") and "Peak 3 MiB" in bench.button("Resources").text("dock")
+
+
+def test_the_offline_page_has_every_output_and_only_statistics_of_weights(offline):
+    bench = offline(gl.show(*weighted())).search("split")
+    assert "min 1 max 1" in bench.text("values")
+    assert "min 2 max 2" in bench.click(bench.locator(".gl-inspector tr[data-act] td:has-text('b')")).text("values")
+    assert "min 2 max 2" in bench.press("Escape").click(bench.item("b")).text("values")
+    bench.search("turned")
+    for row in range(2):
+        text = bench.click(bench.locator(".gl-inspector tr[data-act]").nth(row).locator("td").first).text("values")
+        assert "min 101 max 112" in text and "107" not in text
+
+
+@pytest.mark.parametrize("start", ["cell", "button", "button on a subshell"])
+def test_one_stop_pauses_a_long_loop_with_the_place_in_view(notebook, tmp_path, start):
+    notebook.python(
+        "import time\n"
+        "def hang(count):\n"
+        "    if count == 1463:\n"
+        "        print(file=open(reached, 'w'))\n"
+        "        while True: time.sleep(0.01)\n"
+        f"d, calls = counting(100_000); calls.on_call = hang; reached = {str(tmp_path / 'reached')!r}"
+    )
+    notebook.page.evaluate(SET_MODE, "perComm" if "subshell" in start else "disabled")
+    try:
+        bench = notebook.run("d")
+        assert notebook.python("print(len(calls))") == "0"
+        if start == "cell":
+            notebook.page.evaluate(f"() => {{ {KERNEL}.requestExecute({{ code: 'd.resume()' }}) }}")
+        else:
+            bench.root.get_by_role("button", name="Run", exact=True).click()
+        for _ in range(PATIENCE // 20):
+            if (tmp_path / "reached").exists():
+                break
+            notebook.page.wait_for_timeout(20)
+        notebook.command("notebook:interrupt-kernel")
+        expect(bench.locator(".gl-position")).to_contain_text("iteration 1461")
+    finally:
+        notebook.page.evaluate(SET_MODE, "disabled")
+    assert bench.wait().text("position") == notebook.python("print('Paused at', d.position)")
+    assert int(notebook.python("print(len(calls))")) < 1463 + 32  # It replays from a checkpoint.
+
+
+def test_the_last_nodes_figures_do_not_stand_beside_the_next_without_an_answer(lab):
+    notebook = Notebook(*lab, name="restarted.ipynb")
+    bench = notebook.run("from tests.showpieces import tower\ntower()").search("tanh0")
+    notebook.page.evaluate(f"() => {{ {KERNEL}.requestExecute({{ code: 'import time; time.sleep(600)' }}) }}")
+    bench.item("add0").click()
+    expect(bench.locator(".gl-values")).to_be_hidden()
+    notebook.page.evaluate(f"async () => {{ await {KERNEL}.restart() }}")
+    expect(bench.locator(".gl-notice")).to_contain_text("The kernel has stopped or restarted")
+    assert bench.wait().click(bench.item("tanh0")).locator(".gl-inspector").text_content() == ""
+    notebook.close()

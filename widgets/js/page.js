@@ -8,7 +8,8 @@ import { Workbench } from "./workbench.js";
  * @typedef {object} Scene Its arrays are indexed by item.
  * @property {(number | null)[]} parents
  * @property {string[]} kinds
- * @property {(number | string)[]} details the number of a node or an input, or a group's own inspector
+ * @property {(number | null)[]} things the number of a node or an input
+ * @property {([string, number] | string)[]} details the key of its inspectors and the tensor to start with, or a group's own inspector
  * @property {[number, string, string, string][]} searchable each item's id, text, name and title
  * @property {number[]} opened
  */
@@ -20,11 +21,12 @@ import { Workbench } from "./workbench.js";
  * @property {Record<number, import("./assemble.js").Level>} levels
  * @property {number | null} focus
  */
-/** @typedef {{sheets: Sheet[], scenes: Scene[], inspectors: Record<number, string>, files: Record<string, [string, string]>}} Saved */
+/** @typedef {{sheets: Sheet[], scenes: Scene[], inspectors: Record<string, Record<number, string>>, files: Record<string, [string, string]>}} Saved */
 
 class Page {
   /** @type {import("./canvas.js").Cursor} */ cursor = { selected: null, focus: null, count: 0 };
   query = "";
+  /** The one that was chosen among the selected node's tensors. @type {number | null} */ tensor = null;
 
   /** @param {HTMLElement} root @param {Saved} saved */
   constructor(root, saved) {
@@ -44,15 +46,25 @@ class Page {
     return this.openings[this.sheet.scene];
   }
 
+  get detail() {
+    return this.cursor.selected === null ? "" : this.scene.details[this.cursor.selected];
+  }
+
+  /** The selection's, by tensor. @returns {Record<number, string>} */
+  get inspectors() {
+    return typeof this.detail === "string" ? {} : this.saved.inspectors[this.detail[0]];
+  }
+
   /** @param {string} name @param {any} value */
   act(name, value) {
-    if (name === "select") this.cursor = { ...this.cursor, selected: value };
+    if (name === "select") [this.cursor, this.tensor] = [{ ...this.cursor, selected: value }, null];
+    else if (name === "set" && "tensor" in value) this.tensor = this.inspectors[value.tensor] ? value.tensor : this.tensor;
     else if (name === "toggle") this.opened.delete(value) || this.opened.add(value);
     else if (name === "turn") this.turn(value[0], value[1]);
     else if (name === "search") this.query = value;
     else if (name === "find") this.reveal(this.hits(value)[0]?.[0] ?? null);
     else if (name === "reveal") this.reveal(value);
-    else if (name === "visit") this.reveal(this.scene.details.indexOf(value[0]));
+    else if (name === "visit") this.reveal(this.scene.things.indexOf(value[0]));
     else if (name === "set") this.change(value);
     else if (name === "export") this.workbench.offer(...this.saved.files[value]);
     this.show();
@@ -67,10 +79,11 @@ class Page {
 
   /** @param {Record<string, unknown>} options */
   change(options) {
-    const { selected } = this.cursor;
-    const detail = selected === null ? "" : this.scene.details[selected];
+    const { detail } = this;
+    const thing = this.scene.things[this.cursor.selected ?? 0];
     this.sheet = this.sheetWith(options) ?? this.sheet;
-    this.reveal(typeof detail === "number" ? this.scene.details.indexOf(detail) : this.sheet.focus);
+    const same = this.scene.details.findIndex((other) => String(other) === String(detail));
+    this.reveal(thing === null ? this.sheet.focus : same < 0 ? this.scene.things.indexOf(thing) : same);
   }
 
   /** @param {number} repeat */
@@ -88,6 +101,8 @@ class Page {
     }
     this.opened.delete(old);
     this.opened.add(fresh);
+    const offset = (this.cursor.selected ?? -1) - old;
+    if (offset >= 0 && offset < members[1] - members[0]) this.cursor = { ...this.cursor, selected: fresh + offset };
   }
 
   /** @param {number | null} id */
@@ -99,6 +114,7 @@ class Page {
       if (kinds[group] === "repeat") this.opened.add(inner);
       this.opened.add(group);
     }
+    this.tensor = null;
     this.cursor = { selected, focus: selected, count: this.cursor.count + 1 };
   }
 
@@ -121,12 +137,13 @@ class Page {
 
   show() {
     const { root } = this.workbench;
-    const detail = this.cursor.selected === null ? "" : this.scene.details[this.cursor.selected];
-    const inspector = typeof detail === "number" ? this.saved.inspectors[detail] : detail;
+    const { detail } = this;
+    const inspector = typeof detail === "string" ? detail : this.inspectors[this.tensor ?? detail[1]];
     const regions = { ...this.sheet.regions, inspector, hits: hitList(this.hits(this.query), this.query) };
     this.workbench.show({ picture: { ...this.draw(0), scene: this.sheet.scene }, cursor: this.cursor, regions });
     for (const control of all(root, "[name], .gl-live, [data-act=set]")) {
-      const isSaved = control.dataset.value && this.sheetWith(JSON.parse(control.dataset.value));
+      const options = control.dataset.act === "set" && JSON.parse(control.dataset.value ?? "{}");
+      const isSaved = options && ("tensor" in options ? this.inspectors[options.tensor] : this.sheetWith(options));
       control.toggleAttribute("disabled", !isSaved);
     }
   }

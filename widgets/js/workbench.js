@@ -43,6 +43,11 @@ export class Workbench {
     this.root.setAttribute("aria-busy", String(isBusy));
   }
 
+  /** Whether the inspector is still about the selection before this one. @param {boolean} isStale */
+  set isStale(isStale) {
+    this.root.classList.toggle("gl-stale", isStale);
+  }
+
   /** Hand the user a file. @param {string} name @param {string} text */
   offer(name, text) {
     const link = Object.assign(document.createElement("a"), { download: name, href: URL.createObjectURL(new Blob([text])) });

@@ -13,7 +13,7 @@ from graphlab.backends.onednn.epilogue import ACTIVATIONS, ARITHMETIC
 from graphlab.backends.onednn.integers import BYTES, Encoding, IntegerWeights, against_int8
 from graphlab.backends.onednn.invalid import can_notice
 from graphlab.ir.node import Node
-from graphlab.ir.origins import name_of
+from graphlab.ir.origins import name_of, operator_of
 from graphlab.passes.chains import Chain, optional, up_to
 
 _COARSE = ("elu", "softplus", "log_softmax")
@@ -105,24 +105,24 @@ class OneDnnRules:
         if node.op in _COARSE:
             return f"oneDNN's {node.op} loses the precision of results near zero"
         if node.op not in KERNELS:
-            return f"oneDNN has no kernel for {node.op}"
+            return f"oneDNN has no kernel for {operator_of(node)}"
         if refusal := _against_types(node):
             return refusal
         if "window" in node.attrs and (refusal := _against_window(node)):
             return refusal
         if node.op == "sum" and node.inputs[0].type.size < SMALL:
-            return "sum on so few elements is quicker in NumPy"
+            return f"{operator_of(node)} on so few elements is quicker in NumPy"
         if node.op not in (*ELEMENTWISE, "dequantize"):
             return None
         if node.inputs.count(node.inputs[0]) > 1 and node.op not in ("multiply", "batch_norm"):
             return f"{name_of(node)} reads one tensor twice"
         start = running_input(node)
         if start.type.size < SMALL and node.op != "batch_norm":
-            return f"{node.op} on so few elements is quicker in NumPy"
+            return f"{operator_of(node)} on so few elements is quicker in NumPy"
         if start.type.size < node.outputs[0].type.size:
-            return f"oneDNN's {node.op} needs an input of its result's shape"
+            return f"for {operator_of(node)}, oneDNN needs an input of its result's shape"
         if start is not node.inputs[0] and node.op not in _EITHER_SIDE:
-            return f"oneDNN's {node.op} needs a first input that is computed, and of its result's shape"
+            return f"for {operator_of(node)}, oneDNN needs a first input that is computed, and of its result's shape"
         return None
 
     def against_link(self, chain: Sequence[Node], node: Node) -> str | None:

@@ -269,6 +269,18 @@ class Execution:
         iteration, trips = self._trips.get(loop, (None, None))
         return trips if iteration == outer else None
 
+    @property
+    def is_over(self) -> bool:
+        return self._is_finished or self.failure is not None
+
+    def has_fixed_course(self) -> bool:
+        """Whether the plan settles how often every body runs, so that counting them takes no run."""
+        holders = [node for node in self.nesting.index if node.bodies and not _is_fused(node)]
+        if len(self.run.stretches) > 1 or not self.run.is_last_stretch:
+            return not holders
+        cores = {holder: holder.bodies[0].repeats and self._core(holder) for holder in holders}
+        return all(core and len(core.bodies) == 1 and not core.attrs["counted"] for core in cores.values())
+
     def _core(self, holder: Node) -> Node | None:
         index = self._attempt(partial(self.player.index, holder))
         return index.controls[holder][1] if index and holder in index.controls else None

@@ -49,6 +49,22 @@ def running_order(holder: Node) -> list[int]:
     return numbers[::-1] if holder.bodies[0].repeats else numbers[2:] + numbers[:2]
 
 
+def is_stacked(output: Value) -> bool:
+    """Whether a loop makes this output of a row from each iteration."""
+    body = output.producer.bodies[0] if output.producer and output.producer.bodies else None
+    return bool(body and body.repeats and all(port.update != body.results[output.index] for port in body.ports))
+
+
+def row_order(loop: Node, value: Value) -> tuple[int, bool]:
+    """The axis along which a loop takes a slice or stacks an output, and whether it starts at the far end."""
+    body = next((body for body in loop.bodies if body.graph is value.graph), loop.bodies[0])
+    states = sum(port.role == "state" for port in loop.bodies[0].ports)
+    if value.producer:
+        return loop.operator.row_order(loop.attrs, "output", value.index - states)
+    position = body.ports[body.graph.leaves.index(value)].source or 0
+    return loop.operator.row_order(loop.attrs, "input", position - states)
+
+
 class Nesting:
     """An index of a graph and all its bodies."""
 
@@ -118,12 +134,7 @@ class Nesting:
 
     def rows(self, value: Value, whole: Array) -> Array:
         """What a slice is taken from, or a loop's stacked output, as a view with a row for each iteration."""
-        loop = value.producer or self.levels(value)[-1].holder
-        states = sum(port.role == "state" for port in loop.bodies[0].ports)
-        position = value.index if value.producer else self.ports[value].source or 0
-        axis, is_backward = loop.operator.row_order(
-            loop.attrs, "output" if value.producer else "input", position - states
-        )
+        axis, is_backward = row_order(value.producer or self.levels(value)[-1].holder, value)
         rows = np.moveaxis(whole, axis, 0) if axis else whole
         return rows[::-1] if is_backward else rows
 

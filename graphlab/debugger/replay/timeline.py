@@ -171,9 +171,24 @@ class Timeline:
 
     def __len__(self) -> int:
         with self.running():
-            if last := self.reach(None):
-                return self.index(last) + 1
-            return bool(self.start) + len(self._forward) + len(self._backward)
+            self.reach(None)
+            return self._length()
+
+    @property
+    def known_length(self) -> int | None:
+        """The length, unless counting takes a run. A failure that has yet to be met will shorten it."""
+        is_planned = self._has_fixed_course and not (self.gradients and not self.execution.run.is_last_stretch)
+        with self.running():
+            return self._length() if is_planned or self.execution.is_over else None
+
+    @cached_property
+    def _has_fixed_course(self) -> bool:
+        return self.execution.has_fixed_course()
+
+    def _length(self) -> int:
+        if failure := self.failure:
+            return self.index(failure[0]) + 1
+        return bool(self.start) + len(self._forward) + len(self._backward)
 
     def index(self, position: Position) -> int:
         if position.is_start:
@@ -184,7 +199,10 @@ class Timeline:
             return len(self._forward) + len(self._backward) - self._backward.index(position.node, position.iteration)
 
     def __getitem__(self, index: int) -> Position:
-        index = range(len(self))[index]
+        return self.at(range(len(self))[index])
+
+    def at(self, index: int) -> Position:
+        """The position with an index below ``known_length``."""
         with self.running():
             if not index and self.start:
                 return self.start

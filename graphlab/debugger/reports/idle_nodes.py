@@ -58,16 +58,23 @@ class Idleness:
         tensors = self._tensors
         if not all(value in tensors for value in node.outputs):
             return "no output depends on it"
-        if self._is_folded(node):
+        if self.is_folded(node):
             return "it depends on parameters and shapes alone, and is computed once, when the plan is made"
-        given = {tensors[value].value for value in node.inputs if value in tensors}
-        if all(tensors[value].value in given for value in node.outputs):
+        if self.passed_on(node):
             return "it passes its input on"
         if node not in self._read:
             return "no output depends on the numbers in its result"
         return "it repeats the work of another node, or was simplified away"
 
-    def _is_folded(self, node: Node) -> bool:
+    def passed_on(self, node: Node) -> Value | None:
+        """The input that is the node's result, as it is for a dropout in inference."""
+        tensors = self._tensors
+        result = tensors.get(node.outputs[0]) if node.outputs and not node.bodies else None
+        if result is None:
+            return None
+        return next((value for value in node.inputs if value in tensors and tensors[value].value is result.value), None)
+
+    def is_folded(self, node: Node) -> bool:
         return all(value in self._tensors and self._tensors[value].is_constant for value in node.outputs)
 
     @cached_property
@@ -81,7 +88,7 @@ class Idleness:
         for graph in [root, *(body.graph for node in root.walk() for body in node.bodies)]:
             needed = set(graph.output_values)
             for node in reversed(graph.nodes):
-                if not needed.isdisjoint(node.outputs) and not self._is_folded(node):
+                if not needed.isdisjoint(node.outputs) and not self.is_folded(node):
                     read.add(node)
                     needed.update(node.inputs)
         return read

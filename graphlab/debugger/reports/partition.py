@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import filterfalse
 from typing import Any
@@ -24,6 +24,8 @@ from graphlab.passes.selectors import Selector, Supported, find_regions
 from graphlab.runtime.inputs import types_for
 from graphlab.runtime.plan import Plan
 from graphlab.runtime.program import Step
+
+_NOT_FUSED = " is not fused with "
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,8 @@ class Cut:
 class Partition(Displayable):
     """The subgraphs of ``original``. ``graph`` has each as one node, and runs like any graph.
 
-    ``reasons`` holds what was said about each node at the place where it was declined.
+    ``reasons`` holds what was said about each node at the place where it was declined, and ``cut_reasons`` about each
+    edge. Nothing is computed by the ``idle`` nodes when the graph runs: each has the input that it passes on, if any.
     """
 
     def __init__(
@@ -64,10 +67,11 @@ class Partition(Displayable):
         backend: str,
         input_types: Mapping[Value, TensorType] | None = None,
         cut_reasons: Mapping[tuple[Node, Node], str] | None = None,
+        idle: Mapping[Node, Value | None] | None = None,
     ) -> None:
         self.original, self.subgraphs, self.backend = original, list(subgraphs), backend
         self.input_types = dict(input_types or {})
-        self._reasons, self._cut_reasons = reasons, cut_reasons or {}
+        self._reasons, self._cut_reasons, self._idle = reasons, cut_reasons or {}, idle or {}
         self._owners = {node: subgraph for subgraph in reversed(subgraphs) for node in subgraph.nodes}
 
     def subgraph_of(self, node: NodeLike) -> Subgraph | None:
@@ -90,16 +94,17 @@ class Partition(Displayable):
 
     @cached_property
     def cuts(self) -> list[Cut]:
-        """Every edge between nodes that crosses a subgraph's boundary."""
+        """Every edge on which a computed tensor crosses a subgraph's boundary: one for each reader."""
         types = infer(self.original, self.input_types).types
         cuts = []
-        for consumer in self.original.walk():
+        for consumer in filterfalse(self._idle.__contains__, self.original.walk()):
             for value in dict.fromkeys(consumer.inputs):
-                producer = value.producer
-                if producer and self._owners.get(producer) is not self._owners.get(consumer):
-                    said = self._reasons.get(producer) or self._reasons.get(consumer) or [""]
-                    reason = self._cut_reasons.get((producer, consumer), said[0])
-                    cuts.append(Cut(value, producer, consumer, types[value].nbytes if value in types else None, reason))
+                maker = _maker(value, self._idle)
+                if maker and value.producer and self._owners.get(maker) is not self._owners.get(consumer):
+                    said = self._reasons.get(maker) or self._reasons.get(consumer) or [""]
+                    reason = self._cut_reasons.get((maker, consumer), said[0])
+                    size = types[value].nbytes if value in types else None
+                    cuts.append(Cut(value, value.producer, consumer, size, reason))
         return cuts
 
     @cached_property
@@ -150,24 +155,75 @@ def partition_by_plan(plan: Plan, inputs: Any) -> Partition:
         reasons.setdefault(node, []).extend(_refusals(node, steps[node]))
 
     kept = _largest(subgraphs)
-    placed = {node for subgraph in kept for node in subgraph.nodes}
+    placed = {node: subgraph for subgraph in kept for node in subgraph.nodes}
     idleness = Idleness(plan, inputs, stretches[-1].lowered)
     for node in position:
         if node not in placed and not reasons.get(node):
             reasons[node] = [f"{node.label} {idleness.explain(node, steps.get(node, []))}"]
-    _share_with_consumers(reasons)
-    return Partition(graph, kept, reasons, plan.backend.name, types_for(graph, inputs))
+    stepless = [node for node in position if node not in steps and not node.bodies]
+    idle = {node: source for node in stepless if (source := idleness.passed_on(node)) or idleness.is_folded(node)}
+    kept = [_with_idle_members(subgraph, idle, position) for subgraph in kept]
+    edges = {
+        (producer, consumer): _edge_reason(producer, consumer, reasons, placed, steps)
+        for consumer in position
+        for value in consumer.inputs
+        if (producer := _maker(value, idle))
+    }
+    _share_with_consumers(reasons, edges)
+    return Partition(graph, kept, reasons, plan.backend.name, types_for(graph, inputs), edges, idle)
+
+
+def _maker(value: Value, idle: Mapping[Node, Value | None]) -> Node | None:
+    """The node that computes a value when the graph runs, whichever others pass it on."""
+    while value.producer and value.producer in idle:
+        if (source := None if value.index else idle[value.producer]) is None:
+            return None
+        value = source
+    return value.producer
+
+
+def _with_idle_members(subgraph: Subgraph, idle: Mapping[Node, Value | None], position: Mapping[Node, int]) -> Subgraph:
+    """It takes in the nodes that pass a value from one of its members to another."""
+    members = set(subgraph.nodes)
+    for value in [value for node in subgraph.nodes for value in node.inputs if _maker(value, idle) in members]:
+        while value.producer and (source := idle.get(value.producer)):
+            members.add(value.producer)
+            value = source
+    return replace(subgraph, nodes=sorted(members, key=position.__getitem__))
+
+
+def _edge_reason(
+    producer: Node,
+    consumer: Node,
+    reasons: Mapping[Node, Sequence[str]],
+    placed: Mapping[Node, Subgraph],
+    steps: Mapping[Node, Sequence[Step]],
+) -> str:
+    """What was said of the consumer's step, or else of the end that is in no subgraph, but never of another edge."""
+    pair = f"{producer.label}{_NOT_FUSED}{consumer.label}"
+    for reader in [consumer, *(placed[consumer].nodes if consumer in placed else ())]:
+        for text in reasons.get(producer, ()):
+            if why := text.partition(f"{_NOT_FUSED}{reader.label}: ")[2]:
+                return f"{pair}: {why}"
+    for node in filterfalse(placed.__contains__, (producer, consumer)):
+        for text in reasons.get(node, ()):
+            if _NOT_FUSED not in text:
+                return text
+    if other := next((reader for reader in consumers(producer) if reader is not consumer), None):
+        return f"{pair}: {other.label} also reads its output"
+    is_view = producer in steps and not steps[producer][-1].kernel
+    return f"{pair}: " + ("its result is a view of what its last kernel stores" if is_view else "its step ends there")
 
 
 def _refusals(node: Node, steps: Sequence[Step]) -> Iterator[str]:
-    """Why the backend declined the largest of a node's steps that it did. The others are only listed."""
+    """Why the backend declined the largest of a node's steps that it did. The others are only mentioned."""
     declined = sorted((step for step in steps if step.kernel and step.declined), key=_work, reverse=True)
     if node.op.lower().endswith("pad") and (mode := node.attrs.get("mode", "constant")) != "constant":
         yield f"{node.label} pads in {mode} mode, and a convolution or pooling can take only zeros as its own padding"
     elif declined:
         yield _about(declined[0].origins, declined[0].declined or "")
-    if others := dict.fromkeys(step.nodes[0].op for step in declined if step.declined != declined[0].declined):
-        yield f"{node.label} has smaller steps that were also declined: {', '.join(others)}"
+    if any(step.declined != declined[0].declined for step in declined):
+        yield f"{node.label} has smaller steps that were declined for other reasons"
 
 
 def _work(step: Step) -> int:
@@ -198,9 +254,8 @@ def _largest(subgraphs: Mapping[frozenset[Node], Subgraph]) -> list[Subgraph]:
     ]
 
 
-def _share_with_consumers(reasons: dict[Node, list[str]]) -> None:
+def _share_with_consumers(reasons: dict[Node, list[str]], edges: Mapping[tuple[Node, Node], str]) -> None:
     """The reason why one node is not fused with the next is the answer for both."""
-    for node, said in [(node, list(said)) for node, said in reasons.items()]:
-        for consumer in consumers(node):
-            shared = [text for text in said if f"with {consumer.label}:" in text]
-            reasons[consumer] = [*reasons.get(consumer, ()), *shared]
+    for (producer, consumer), text in edges.items():
+        if f"with {consumer.label}:" in text and text in reasons.get(producer, ()):
+            reasons.setdefault(consumer, []).append(text)

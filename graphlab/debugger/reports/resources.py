@@ -8,21 +8,26 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal
 
+from graphlab.backends import get_backend
+from graphlab.backends.base import Backend
+from graphlab.debugger.replay.execution import Execution
+from graphlab.debugger.replay.nesting import Nesting, is_stacked
+from graphlab.debugger.reports.interpreted import Interpreted, measure_interpreted
 from graphlab.debugger.reports.planning import all_steps, stretches_for
-from graphlab.debugger.tables import listed
 from graphlab.frontend.base.devices import cpu, gpu
 from graphlab.frontend.dispatch.eager import EagerCall
 from graphlab.frontend.dispatch.handles import meta_of
 from graphlab.ir.constant import Constant
 from graphlab.ir.display import Displayable
+from graphlab.ir.errors import InputError
 from graphlab.ir.graph import NodeLike
 from graphlab.ir.node import Node, Value
 from graphlab.ir.types import TensorType
 from graphlab.ops.resources import Needs, Request
-from graphlab.passes.infer import infer
-from graphlab.runtime.inputs import types_for
+from graphlab.runtime.inputs import feeds_for, types_for
 from graphlab.runtime.plan import Plan
 from graphlab.runtime.program import Program, Step
+from graphlab.runtime.stretch import Stretch
 
 
 @dataclass(frozen=True)
@@ -59,53 +64,74 @@ class Resources(Displayable):
 
     ``steps`` are its steps that do work, those of a loop's body once. ``timeline`` has the bytes in use at each,
     counting inputs, tensors, scratch space and weights in the form that kernels read them. ``arena_bytes`` is what
-    a run really allocates for its tensors and scratch space, gaps included.
+    a run really allocates for its tensors and scratch space, gaps included. An interpreted loop is one step, at its
+    fullest. ``unplanned`` are the nodes that shapes alone do not reach; while there are any, there is no timeline.
     """
 
     def __init__(self, plan: Plan, inputs: Any) -> None:
         self.plan, self.graph = plan, plan.graph
         self.input_types = types_for(self.graph, inputs)
         stretches = stretches_for(plan, inputs)
-        programs, self._is_partial = [stretch.program for stretch in stretches], bool(stretches[-1].lowered.remaining)
-        self._interpreted = stretches[-1].lowered.interpreted
-        self.steps = [step for _, step in all_steps(programs) if step.kernel]
-        self.arena_bytes = sum(program.memory.size for program in programs)
-        self._times = {step: time for time, step in enumerate(self.steps)}
-        self._end = max(len(self.steps) - 1, 0)
-        self._grants = grants_by_node(self.steps)
+        self.unplanned = stretches[-1].lowered.remaining
+        self.arena_bytes = sum(stretch.program.memory.size for stretch in stretches)
+        self._types = {value: type for stretch in stretches for value, type in stretch.lowered.types.items()}
+        self._interpreted = _interpreted(plan, inputs, stretches)
+        self.steps: list[Step | Interpreted] = []
+        starts, waiting = [], list(self._interpreted.values())
+        for stretch in stretches:
+            later = set(stretch.lowered.remaining)
+            self.steps += [step for step in waiting if step.node not in later]
+            waiting = [step for step in waiting if step.node in later]
+            starts.append(len(self.steps))
+            self.steps += [step for _, step in all_steps([stretch.program]) if step.kernel]
+        self._times = {step: time for time, step in enumerate(self.steps) if isinstance(step, Step)}
+        self._end = end = max(len(self.steps) - 1, 0)
+        self._inputs = {node: types for step in self._interpreted.values() for node, types in step.inputs.items()}
+        self._grants = {
+            **{node: self._eager_grants(node, get_backend("numpy")) for node in self._inputs},
+            **grants_by_node(list(self._times)),
+        }
         self.holders = [
-            *(
-                Holder(leaf.name, "input", type.nbytes, 0, self._end, type=type)
-                for leaf, type in self.input_types.items()
-            ),
+            *(Holder(leaf.name, "input", type.nbytes, 0, end, type=type) for leaf, type in self.input_types.items()),
             *self._weights(),
-            *(holder for program in programs for holder in self._held_in(program, self._end)),
+            *self._held_by_interpreted(),
+            *self._handed_over(stretches[-1]),
         ]
+        for stretch, start in zip(stretches, starts, strict=True):
+            self.holders += self._held_in(stretch.program, min(start, end), end)
 
     def requests(self, node: NodeLike) -> list[Request]:
         """What the node was granted, in the order it asked. A fused step's scratch space is its first node's."""
         return [grant.request for grant in self.grants(node)]
 
     def grants(self, node: NodeLike) -> list[Grant]:
-        return self._grants.get(self.graph.node(node), [])
+        found = self.graph.node(node)
+        if self.unplanned and Nesting(self.graph).outermost(found) in self.unplanned:
+            raise self._needs_inputs("what it asks for").at(found)
+        return self._grants.get(found, [])
 
     def imperative_grants(self, node: NodeLike) -> list[Grant]:
         """What the same call is granted when it is made on arrays, outside this plan."""
-        found, backend, training = self.graph.node(node), self.plan.backend, self.plan.options.training
-        if found.bodies or not all(value in self._types for value in found.inputs):
+        return self._eager_grants(self.graph.node(node), self.plan.backend)
+
+    def _eager_grants(self, node: Node, backend: Backend) -> list[Grant]:
+        types = self._inputs.get(node) or [self._types[value] for value in node.inputs if value in self._types]
+        if node.bodies or len(types) < len(node.inputs):
             return []
-        device = gpu() if backend.context.device == "gpu" else cpu()
-        forms = [meta_of(self._types[value].shape, self._types[value].dtype, device) for value in found.inputs]
-        mode = found.training if training is None else training
-        call = EagerCall(found.operator, forms, found.absent, found.attrs, len(found.outputs), (), mode, device)
+        device, training = gpu() if backend.context.device == "gpu" else cpu(), self.plan.options.training
+        forms = [meta_of(type.shape, type.dtype, device) for type in types]
+        mode = node.training if training is None else training
+        call = EagerCall(node.operator, forms, node.absent, node.attrs, len(node.outputs), (), mode, device)
         return [grant for kernel in call.kernels(backend) for grant in _grants(*kernel)]
 
-    @cached_property
-    def _types(self) -> Mapping[Value, TensorType]:
-        return infer(self.graph, self.input_types).types
+    def _needs_inputs(self, what: str) -> InputError:
+        where = self.unplanned[0].title
+        return InputError(f"{what} is not known without real inputs, because shapes depend on data from {where} on")
 
     @cached_property
     def timeline(self) -> list[int]:
+        if self.unplanned:
+            raise self._needs_inputs("the peak")
         changes = [0] * (self._end + 2)
         for holder in self.holders:
             changes[holder.first] += holder.bytes
@@ -131,7 +157,7 @@ class Resources(Displayable):
 
     def _weights(self) -> Iterator[Holder]:
         seen: set[Constant] = set()
-        for step in self.steps:
+        for step in self._times:
             assert step.kernel is not None
             node = next(iter(step.origins), None)
             name = node.name if node else ""
@@ -140,12 +166,44 @@ class Resources(Displayable):
                 yield Holder(name, "packed weights", step.kernel.packed_bytes, 0, self._end, node)
             seen |= absorbed
             for value in step.inputs:
-                if value.constant and value.constant not in seen:
+                if value.constant and value.constant not in seen and not self._is_interpreted(value):
                     seen.add(value.constant)
                     yield Holder(name, "weights", value.type.nbytes, 0, self._end, node, value.type)
 
-    def _held_in(self, program: Program, end: int) -> Iterator[Holder]:
-        steps, spans, time = program.steps, [], 0
+    def _is_interpreted(self, core: Value) -> bool:
+        return any(origin.value.producer in self._interpreted for origin in core.origins)
+
+    def _held_by_interpreted(self) -> Iterator[Holder]:
+        times = {step.node: time for time, step in enumerate(self.steps) if isinstance(step, Interpreted)}
+
+        def last_read(value: Value, time: int) -> int:
+            steps = [self._interpreted.get(reader) for reader in value.consumers]
+            ends = [times[step.node] if step and step.outputs else self._end for step in steps]
+            return self._end if value in self.plan.outputs else max(ends, default=time)
+
+        for node, time in times.items():
+            step = self._interpreted[node]
+            for value, type in step.fullest.items():
+                yield Holder(value.name, "tensor", type.nbytes, time, time, value.producer or node, type)
+            for value, type in step.outputs.items():
+                first = time + bool(step.fullest and not is_stacked(value))  # Until then, it is one of those inside.
+                if first <= (last := last_read(value, time)):
+                    yield Holder(value.name, "tensor", type.nbytes, first, last, node, type)
+            sizes = {inner: sum(grant.request.bytes for grant in self._grants[inner]) for inner in step.inputs}
+            if size := sizes[hungriest := max(sizes, key=sizes.__getitem__)]:
+                yield Holder(hungriest.name, "scratch", size, time, time, hungriest)
+
+    def _handed_over(self, last: Stretch) -> Iterator[Holder]:
+        """An output that is a constant or a broadcast has no memory of its own until it is the caller's."""
+        program = last.program
+        for value, core in zip(last.lowered.results, program.graph.output_values, strict=False):
+            root, step = program.roots.get(core, core), value.producer and self._interpreted.get(value.producer)
+            is_made = root.type.nbytes < core.type.nbytes or (core.constant and not self._is_interpreted(core))
+            if is_made and not (step and step.outputs):
+                yield Holder(value.name, "tensor", core.type.nbytes, self._end, self._end, value.producer, core.type)
+
+    def _held_in(self, program: Program, time: int, end: int) -> Iterator[Holder]:
+        steps, spans = program.steps, []
         for step in steps:
             time = self._times.get(step, time)
             inner = [self._times[found] for _, found in all_steps(step.bodies) if found.kernel]
@@ -162,14 +220,22 @@ class Resources(Displayable):
                 yield Holder(node.name if node else "", "scratch", size, *spans[index], node)
             for body in step.bodies:
                 last = max((self._times[found] for _, found in all_steps([body]) if found.kernel), default=0)
-                yield from self._held_in(body, last)
+                yield from self._held_in(body, spans[index][0], last)
 
     def __repr__(self) -> str:
         count = sum(map(len, self._grants.values()))
-        limit = " before the first shape that depends on data" * self._is_partial
-        if self._interpreted:
-            limit += f", without the interpreted {listed(self._interpreted)}"
-        return f"<Resources on {self.plan.backend.name}: {count} grants, peak {self.peak_bytes:,} bytes{limit}>"
+        peak = "a peak that only real inputs can give" if self.unplanned else f"peak {self.peak_bytes:,} bytes"
+        return f"<Resources on {self.plan.backend.name}: {count} grants, {peak}>"
+
+
+def _interpreted(plan: Plan, inputs: Any, stretches: Sequence[Stretch]) -> dict[Node, Interpreted]:
+    last = stretches[-1].lowered
+    if last.remaining or not last.interpreted:
+        return {}
+    planned = {node for _, step in all_steps([stretch.program for stretch in stretches]) for node in step.origins}
+    execution = Execution.start(plan, feeds_for(plan.graph, inputs), plan.graph.stream or (0, 0))
+    with execution.player.running():
+        return {step.node: step for step in measure_interpreted(execution, last.interpreted, planned)}
 
 
 def grants_by_node(steps: Sequence[Step]) -> Mapping[Node, list[Grant]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from graphlab.ir import limits
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import NodeLike
-from graphlab.ir.node import Phase
+from graphlab.ir.node import Phase, Value
 from graphlab.ir.phrases import counted
 from graphlab.ir.types import Array
 from graphlab.runtime.plan import as_returned
@@ -37,6 +37,8 @@ class Debugger(Displayable):
     def __init__(self, execution: Execution, heads: Sequence[Array | None] | None = None) -> None:
         self.graph, self.backend, self.backward = execution.plan.graph, execution.plan.backend.name, heads is not None
         self._heads = heads
+        self.made_up: Collection[Value] = ()
+        """The inputs for which random ones stand in."""
         self._timelines = [Timeline(execution, heads)]
         self._position = self.timeline.start
         self._breakpoints: list[Breakpoint] = []
@@ -150,9 +152,10 @@ class Debugger(Displayable):
         timeline = self.timeline
         with timeline.running():
             if isinstance(where, int | np.integer):
-                if not 0 <= where <= len(timeline):
+                length = timeline.known_length or len(timeline)
+                target = timeline.at(int(where)) if 0 <= where < length else None
+                if not 0 <= where <= length or (timeline.reach(target) != target and where > len(timeline)):
                     raise InputError(f"there is no position {where}: the timeline has {len(timeline):,}")
-                target = timeline[int(where)] if where < len(timeline) else None
             else:
                 node = self.graph.node(where)
                 target = Position(node, reached_iteration(self._execution, node, iteration), as_phase(phase))

@@ -94,4 +94,30 @@ def test_a_loop_whose_state_grows_is_shown_as_interpreted(backend):
     inputs = {"x": np.ones(1, "f")}
     assert all("is interpreted on NumPy" in gl.partition(graph, inputs).why(node) for node in ("loop", "longer"))
     assert [row.nodes for row in gl.profile(graph, inputs).fallbacks] == [(graph.node("loop"),)]
-    assert "without the interpreted loop" in repr(gl.resources(graph, inputs))
+
+
+def test_a_dropout_that_does_nothing_is_inside_its_step_and_cuts_nothing(backend):
+    dropped = gl.sym.Dropout(convolution(gl.sym.var("x"), "conv"), name="drop")
+    again = gl.sym.Dropout(gl.sym.relu(dropped, name="relu"), name="between")
+    graph = convolution(again, "last").graph
+    partition = gl.partition(graph, SHAPES)
+    assert names(partition) == [["conv", "drop", "relu"], ["last"]]
+    assert [cut.reason for cut in partition.cuts] == [
+        "relu is not fused with last: Convolution cannot be fused after Convolution"
+    ]
+    inputs = graph.example_inputs(**SHAPES)
+    np.testing.assert_array_equal(gl.run(partition.graph, inputs), gl.run(graph, inputs))
+
+
+def test_each_cut_has_its_own_reason_in_the_users_operators(backend):
+    normalized = gl.sym.InstanceNorm(conv := convolution(gl.sym.var("x"), "first"), name="norm")
+    total = gl.sym.elemwise_add(normalized, gl.sym.var("other"), name="total")
+    partition = gl.partition(
+        gl.sym.Group([total, gl.sym.sort(conv, name="order")]), dict.fromkeys(["x", "other"], (1, 8, 32, 32))
+    )
+    reasons = {(cut.producer.name, cut.consumer.name): cut.reason for cut in partition.cuts}
+    assert reasons == {
+        ("first", "norm"): "first is not fused with norm: order also reads its output",
+        ("first", "order"): "first is not fused with order: sort cannot be fused after Convolution",
+        ("norm", "total"): "norm is not fused with total: its result is a view of what its last kernel stores",
+    }

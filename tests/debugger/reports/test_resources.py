@@ -1,6 +1,9 @@
 import numpy as np
+import pytest
 
 import graphlab as gl
+from tests.onnx_text import graph_from
+from tests.showpieces import doubling
 
 MEGABYTE = 1 << 20
 
@@ -51,3 +54,38 @@ def test_a_loop_that_keeps_only_its_state_needs_no_more_memory_when_longer(backe
     short, long = (gl.resources(last, {"xs": (length, 64), "h": (64,)}).arena_bytes for length in (10, 10_000))
     assert short == long
     assert gl.resources(rows, {"xs": (10_000, 64), "h": (64,)}).arena_bytes >= 10_000 * 64 * 4
+
+
+def test_a_growing_state_is_counted_at_its_largest(backend):
+    report = gl.resources(doubling(), [np.ones(1024, "f")])
+    holders = [(holder.name, holder.bytes) for holder in report.live_at_peak if holder.bytes > 8]
+    assert holders == [("longer", 2 * MEGABYTE), ("h", MEGABYTE), ("x", 4096)]
+
+
+@pytest.mark.parametrize("making", ["ConstantOfShape(n)", "Expand(one, n)"])
+def test_a_shape_that_depends_on_data_is_counted_from_real_inputs_or_not_at_all(making, backend):
+    graph = graph_from(f"(int64[1] n, float[1] one) => (float[N] y) {{ y = {making} }}")
+    assert gl.resources(graph, {"n": [MEGABYTE], "one": [1]}).peak_bytes == 4 * MEGABYTE + 12
+    report = gl.resources(graph, {"n": (1,), "one": (1,)})
+    for ask in (lambda: report.peak_bytes, lambda: report.requests("y")):
+        with pytest.raises(gl.GraphlabError, match="not known without real inputs"):
+            ask()
+
+
+def test_what_follows_an_interpreted_loop_is_counted_and_what_is_in_it_is_granted(backend):
+    graph = graph_from(
+        """(float[1024] x, float[1] z) => (float[K] y) {
+            n = Constant<value=int64{8}>()
+            t = Constant<value=bool{1}>()
+            loop = Loop(n, t, x) <body = step (int64 i, bool c, float[P] h) => (bool c, float[Q] longer) {
+                [noise] r = RandomUniformLike(h)
+                longer = Concat<axis=0>(h, r)
+            }>
+            wide = Concat<axis=0>(loop, loop, loop, loop)
+            y = Add(wide, z)
+        }"""
+    )
+    report = gl.resources(graph, {"x": np.ones(1024, "f"), "z": [1]})
+    large = {holder.name: holder.bytes for holder in report.live_at_peak if holder.bytes >= MEGABYTE}
+    assert large == {"wide": 4 * MEGABYTE, "y": 4 * MEGABYTE}
+    assert {request.kind for request in report.requests("noise")} == {"parallel_random"}

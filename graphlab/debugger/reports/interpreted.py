@@ -1,0 +1,95 @@
+"""The tensors of the nodes that have no step: interpreted loops and branches, and what follows from them alone.
+
+Their sizes differ from one iteration to the next, so they are measured on a run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from graphlab.debugger.replay.execution import Execution
+from graphlab.debugger.replay.itinerary import Itinerary
+from graphlab.debugger.replay.nesting import Iteration
+from graphlab.ir.graph import Graph
+from graphlab.ir.node import Node, Value
+from graphlab.ir.types import TensorType
+from graphlab.ops.registry import CORE
+
+
+@dataclass(frozen=True, eq=False)
+class Interpreted:
+    """A node that NumPy computes between two stretches, and that stands as one step in a timeline."""
+
+    node: Node
+    outputs: Mapping[Value, TensorType]
+    """There are none if they are views of its inputs."""
+    fullest: Mapping[Value, TensorType]
+    """What is alive inside it when that is the most."""
+    inputs: Mapping[Node, Sequence[TensorType]]
+    """For it and each node inside it, the largest inputs that that was given."""
+
+    @property
+    def origins(self) -> tuple[Node, ...]:
+        return (self.node,)
+
+
+def measure_interpreted(
+    execution: Execution, controls: Collection[Node], planned: Collection[Node]
+) -> Iterator[Interpreted]:
+    """The ``controls``, and the nodes after them that read their results and are not ``planned``."""
+    seen: set[Value] = set()
+    for node in execution.plan.nodes:
+        if node in controls or (node not in planned and not seen.isdisjoint(node.inputs)):
+            seen.update(value for value in node.outputs if not _is_planned(value, planned))
+            yield _measure(execution, node, planned)
+
+
+def _is_planned(value: Value, planned: Collection[Node]) -> bool:
+    """What depends on a random draw cannot be folded, so it has steps, one for each iteration."""
+    node = value.producer
+    if node is None:
+        return False
+    results = [body.graph.output_values[body.results[value.index]] for body in node.bodies if body.results]
+    return node in planned or any(_is_planned(result, planned) for result in results)
+
+
+def _measure(execution: Execution, holder: Node, planned: Collection[Node]) -> Interpreted:
+    def types(values: Sequence[Value], iteration: Iteration) -> dict[Value, TensorType]:
+        arrays = {value: execution.value(value, iteration[: len(nesting.loops(value))]).array for value in values}
+        return {value: TensorType.of(array) for value, array in arrays.items() if array is not None}
+
+    def is_own(value: Value) -> bool:
+        port = nesting.ports.get(value)
+        if port and port.update is not None:
+            value = nesting.levels(value)[-1].holder.bodies[0].graph.output_values[port.update]
+        return not (port and port.role == "captured") and not _is_planned(value, planned)
+
+    nesting, live_in = execution.nesting, cache(_live_in)
+    fullest: dict[Value, TensorType] = {}
+    inputs: dict[Node, list[TensorType]] = {}
+    inside = [node for body in holder.bodies for node in body.graph.walk()]
+    for node, iteration in Itinerary(execution, [*inside, holder]).walk():
+        read = types(node.inputs, iteration)
+        given = [read[value] for value in node.inputs if value in read]
+        inputs[node] = max(given, inputs.get(node, []), key=_bytes)
+        around = [*(level.holder for level in nesting.levels(node)), node][1:]
+        alive = [value for member in around for value in live_in(nesting.owner[member])[member]]
+        fullest = max(fullest, types(list(filter(is_own, alive)), iteration), key=lambda found: _bytes(found.values()))
+    operators = () if holder.bodies else execution.evaluator.core_ops(holder, execution.inputs(holder))
+    is_view = not holder.bodies and all(getattr(CORE.get(name), "is_view", False) for name in operators)
+    return Interpreted(holder, {} if is_view else types(list(filter(is_own, holder.outputs)), ()), fullest, inputs)
+
+
+def _bytes(types: Collection[TensorType]) -> int:
+    return sum(type.nbytes for type in types)
+
+
+def _live_in(graph: Graph) -> dict[Node, list[Value]]:
+    """For each node, what it reads and makes, and what is kept for later. A loop makes its results after its body."""
+    live, found = dict.fromkeys(graph.output_values), {}
+    for node in reversed(graph.nodes):
+        live = dict.fromkeys(value for value in [*live, *node.inputs] if value.producer is not node)
+        found[node] = [value for value in [*live, *(() if node.bodies else node.outputs)] if not value.constant]
+    return found

@@ -1,0 +1,49 @@
+"""Which tensors would give a model's weights away, for a page that must hold none."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from graphlab.ir.graph import Graph
+from graphlab.ir.node import Node, Value
+from graphlab.views.cards import family_of
+
+TELLING = 4
+"""The statistics of a tensor of at most this many elements are enough to work them out."""
+
+
+def weights_in(graph: Graph) -> set[Value]:
+    """The weights, what follows from them without any input, and what only picks or converts their elements."""
+    weights: set[Value] = set()
+    _spread(graph, weights, set())
+    return weights
+
+
+def _spread(graph: Graph, weights: set[Value], fixed: set[Value]) -> None:
+    for leaf in graph.leaves:
+        if leaf.constant or leaf.kind == "parameter":
+            fixed.add(leaf)
+        if leaf.kind == "parameter" or (leaf.constant and leaf.constant.type.size > TELLING):
+            weights.add(leaf)
+    for node in graph.nodes:
+        for body in node.bodies:
+            for leaf, port in zip(body.graph.leaves, body.ports, strict=False):
+                for kind in (weights, fixed):
+                    if port.source is not None and node.inputs[port.source] in kind:
+                        kind.add(leaf)
+            _spread(body.graph, weights, fixed)
+            results = zip(node.outputs, body.results, strict=False)
+            weights.update(value for value, result in results if body.graph.output_values[result] in weights)
+        if is_fixed := fixed.issuperset(node.inputs):
+            fixed.update(node.outputs)
+        if not weights.isdisjoint(node.inputs if is_fixed else _copied_by(node)):
+            weights.update(node.outputs)
+
+
+def _copied_by(node: Node) -> Sequence[Value]:
+    """The inputs whose elements may stand in its result."""
+    name = node.op.lower()
+    if re.search("concat|stack|where|embedding|getitem", name):
+        return node.inputs
+    return node.inputs[:1] if name == "identity" or family_of(name) in ("arrange", "quantize") else ()

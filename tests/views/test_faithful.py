@@ -1,0 +1,178 @@
+"""The views show what was really computed, say whose values those are, and run no more than they show."""
+
+import base64
+import gzip
+import re
+
+import numpy as np
+import pytest
+
+import graphlab as gl
+from graphlab.widgets.actions import perform
+from tests.onnx_text import graph_from
+from tests.showpieces import counting, doubling, growing, two_scans, weighted
+from tests.views.test_views import said, words
+
+
+def shown(bench, region="inspector"):
+    return words(bench._bench.regions("everything")[region])
+
+
+def squaring():
+    """It was traced on zeros."""
+    x = gl.nd.zeros((2,), name="x")
+    with gl.record() as recording:
+        gl.nd.square(x, name="square")
+    return recording.graph
+
+
+CHECKS = [gl.find_nan, gl.compare, lambda graph, inputs, **options: gl.ranges(graph, [inputs], **options)]
+
+
+@pytest.mark.parametrize("check", [lambda graph, inputs: gl.show(graph, inputs), *CHECKS])
+def test_values_are_those_of_the_call_whatever_becomes_of_the_inputs(check):
+    inputs = {"x": np.array([2, 3], "f")}
+    result = check(squaring(), inputs)
+    inputs["x"][:] = 7
+    inputs["x"] = [8, 8]
+    bench = result if hasattr(result, "select") else gl.show(result)
+    bench.select("square")
+    assert "min 4 max 9" in shown(bench)
+    assert (
+        "From the inputs given" if bench is result else "of those checked" if check is CHECKS[2] else "what was checked"
+    ) in shown(bench)
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_a_report_is_shown_in_its_own_mode_with_its_own_draws(check):
+    y, inputs = gl.sym.Dropout(gl.sym.var("x"), p=0.5, name="drop"), {"x": np.ones(64, "f")}
+    expected = gl.debug(y, inputs, training=True).value("drop")
+    report = check(y, inputs, training=True)
+    gl.run(y, inputs, training=True)
+    bench = gl.show(report, node="drop")
+    np.testing.assert_array_equal(bench.debugger.value("drop"), expected)
+    assert "in training mode" in shown(bench)
+
+
+def test_values_that_were_not_checked_are_not_passed_off_as_those_that_were():
+    graph = squaring()
+    assert "not those that were checked" in shown(gl.show(gl.find_nan(graph, [[1, 2]]), [[3, 4]], node="square"))
+    (swept,) = gl.sweep(gl.find_nan, graph, [[[1, 2]]])
+    text = shown(gl.show(swept, node="square"))
+    assert "keep no values" in text and "max" not in text
+    assert "From the graph's own example, in inference mode" in shown(gl.show(graph, node="square"))
+
+
+def test_ranges_show_the_batch_that_overflows_and_count_inputs():
+    ranges = gl.ranges(squaring(), [[[1, 2]], [[739, 1]], [[3, 4]]])
+    text = shown(gl.show(ranges, node="square"))
+    assert "batch 1 of those checked" in text and "max 546121" in text and "1 to 546121" in text
+    assert "1 input unsafe" in said(gl.ranges(gl.sym.tanh(gl.sym.var("x")), [{"x": [1e6]}]), view="ranges")
+
+
+def test_made_up_inputs_and_edits_are_named():
+    bench = gl.show(
+        gl.sym.exp(gl.sym.relu(gl.sym.var("a") + gl.sym.var("b"), name="h"), name="y"), {"a": [1], "b": (1,)}
+    )
+    bench.select("y")
+    assert "From the inputs given for a and random example inputs for b" in shown(bench)
+    bench.debugger.set_value("h", 0)
+    assert "with h_output edited" in shown(bench) and "This value was edited" not in shown(bench)
+    bench.select("h")
+    assert "This value was edited" in shown(bench)
+
+
+def test_a_weight_that_is_fed_or_edited_shows_as_that():
+    graph, _ = weighted()
+    bench = gl.show(graph, {"w": np.full((3, 4), 5, "f")}, node="w")
+    assert "min 5 max 5" in shown(bench)
+    bench = gl.show(graph, node="w")
+    bench.debugger.set_value("w", 6)
+    assert "min 6 max 6" in shown(bench)
+
+
+def test_resources_give_no_peak_without_the_inputs_that_it_depends_on():
+    text = said(doubling(), view="resources")
+    assert "not known without real inputs" in text and "KiB" not in text and "No node asks" not in text
+    assert "Peak 3 MiB" in said(doubling(), [np.ones(1024, "f")], view="resources")
+
+
+def test_a_growing_state_has_the_shape_of_its_iteration():
+    bench = gl.show(doubling(), [np.ones(1024, "f")], view="unroll", node="twice", iteration=3)
+    assert "h 8192" in shown(bench) and "longer 16384" in shown(bench) and "x 8192" in shown(bench, "panel")
+    assert ">2048<" not in bench.to_svg()
+
+
+def test_rows_are_numbered_as_the_scan_numbers_them():
+    bench = gl.show(two_scans(), view="unroll", node="minus", unrolled=True, iteration=37)
+    (row,) = [item for item in bench._bench.scene.items if item.title == "ys[12]"]
+    assert row.iteration == 37 and "xs[12]" in bench.to_svg()
+    np.testing.assert_array_equal(bench.debugger.value(row.value, 37), bench.debugger.value("ys")[12])
+
+
+def test_a_part_lists_all_its_readers_and_its_nans():
+    parts = gl.sym.split(gl.sym.var("x"), num_outputs=2, axis=0)
+    readers = gl.sym.Group([gl.sym.exp(parts[0], name=f"reader{number}") for number in range(6)])
+    text = said(readers, {"x": [1, 1, 1, 1, 1, np.nan] + [1] * 6}, view="split")
+    assert "reader5" in text and text.count("1 NaN") == 1
+
+
+def test_the_partition_lists_the_cuts_that_python_does():
+    x = gl.sym.relu(gl.sym.var("x"))
+    partition = gl.partition(gl.sym.Group([gl.sym.exp(x), gl.sym.sin(x)]), {"x": (4,)}, supported={"relu"})
+    text = said(partition, view="partition")
+    assert len(partition.cuts) == 2 and "relu → exp" in text and "relu → sin" in text and "across cuts 16 B" in text
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "t = Transpose(w) u = Neg(t) y = ReduceSum(u)",
+        "i = Cast<to=7>(x) t = Gather(w, i) y = ReduceSum(t)",
+        "t, u = Split<num_outputs=2>(w) y = ReduceSum(u)",
+        "t = Scan<num_scan_inputs=1, body = b (float[3] r) => (float[3] s) { s = Identity(r) }>(w) y = ReduceSum(t)",
+    ],
+)
+def test_a_page_spells_out_no_weight_however_it_is_moved(nodes):
+    graph = graph_from(f"(float[2] x) => (float[1, 1] y) {{ {nodes} }}", w=[[100, 900, 731], [100, 900, 173]] * 2)
+    page = gl.show(graph, {"x": [0, 1]}).to_html()
+    saved = gzip.decompress(base64.b64decode(re.search(r'id="gl-saved"[^>]*>([^<]*)', page)[1])).decode()
+    assert re.search(r"<dd>900</dd>", saved) and not re.search(r"[> ]-?731[<,]", saved)
+
+
+@pytest.mark.parametrize("is_open_ended", [False, True])
+def test_showing_and_stepping_run_only_what_is_shown(is_open_ended, backend):
+    debugger, calls = counting(2000, is_open_ended)
+    bench = gl.show(debugger)._bench
+    calls.clear()
+    perform(bench, "shown", None)
+    bench.regions("everything")
+    assert not calls
+    for _ in range(10):
+        perform(bench, "move", "step_into")
+        bench.regions("everything")
+    assert len(calls) == debugger.position.iteration[0] + 1
+    if is_open_ended:
+        perform(bench, "count", None)
+    else:
+        perform(bench, "seek", {"index": 40})
+        assert len(calls) == 20
+    assert f"of {len(debugger.timeline):,}" in words(bench.regions("everything")["controls"])
+
+
+def test_an_interrupted_view_is_not_tried_again():
+    def stop(count):
+        if count == 50:
+            raise KeyboardInterrupt
+
+    debugger, calls = counting(2000)
+    bench, calls.on_call = gl.show(debugger), stop
+    bench._answer({"view": 0, "name": "set", "value": {"view": "profile"}})
+    assert bench.view == "debug" and len(calls) == 50
+
+
+def test_a_search_stays_in_the_chosen_iteration():
+    bench = gl.show(growing(), view="unroll", node="grown", unrolled=True, iteration=37)
+    for _ in range(2):
+        bench.search("elemwise_add")
+        assert "total, iteration 37" in shown(bench)
