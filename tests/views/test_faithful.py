@@ -176,3 +176,16 @@ def test_a_search_stays_in_the_chosen_iteration():
     for _ in range(2):
         bench.search("elemwise_add")
         assert "total, iteration 37" in shown(bench)
+
+
+@pytest.mark.parametrize("backend", ["onednn"], indirect=True)
+def test_the_partition_names_only_operators_that_the_user_wrote(backend):
+    graph = graph_from(
+        "(float[1, 8, 32, 32] x) => (float[1, 8, 32, 32] y)"
+        "{ c = Conv(x, w) n = InstanceNormalization(c, s, s) y = Add(n, x) }",
+        w=np.ones((8, 8, 1, 1)),
+        s=np.arange(8),
+    )
+    bench = gl.show(graph, view="partition")
+    text = shown(bench, "panel") + bench.to_svg()
+    assert "InstanceNormalization cannot be fused after Conv" in text and not re.search("multiply|layer_norm", text)

@@ -209,7 +209,7 @@ def _edge_reason(
         for text in reasons.get(node, ()):
             if _NOT_FUSED not in text:
                 return text
-    if other := next((reader for reader in consumers(producer) if reader is not consumer), None):
+    if other := next((reader for reader in consumers(producer) if reader is not consumer and reader in steps), None):
         return f"{pair}: {other.label} also reads its output"
     is_view = producer in steps and not steps[producer][-1].kernel
     return f"{pair}: " + ("its result is a view of what its last kernel stores" if is_view else "its step ends there")
