@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-import numpy as np
-
 from graphlab.debugger.replay.snapshot import Snapshot
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
 from graphlab.ir.phrases import some
 from graphlab.ir.types import Array
-from graphlab.runtime.inputs import real_array
 
 
 def inputs_text(
@@ -43,4 +40,4 @@ def mode_text(graph: Graph, training: bool | None) -> str:
 
 
 def _same(one: Array, other: Array) -> bool:
-    return one is other or np.array_equal(real_array(one, "an input"), real_array(other, "an input"), equal_nan=True)
+    return one is other or (one.shape, one.dtype, one.tobytes()) == (other.shape, other.dtype, other.tobytes())

@@ -189,3 +189,9 @@ def test_the_partition_names_only_operators_that_the_user_wrote(backend):
     bench = gl.show(graph, view="partition")
     text = shown(bench, "panel") + bench.to_svg()
     assert "InstanceNormalization cannot be fused after Conv" in text and not re.search("multiply|layer_norm", text)
+
+
+def test_strings_that_were_checked_are_shown():
+    graph = graph_from("(string[2] s) => (float[2] y) { y = Cast<to=1>(s) }")
+    report = gl.find_nan(graph, {"s": ["1", "2"]})
+    assert "From what was checked" in shown(gl.show(report, {"s": ["1", "2"]}, node="y"))
