@@ -281,7 +281,7 @@ class LazySubject:
 
     @property
     def resources(self) -> Resources:
-        if isinstance(self.result, Resources):
+        if isinstance(self.result, Resources) and not self.result.unplanned:
             return self.result
         return self.remembered("resources", lambda: Resources(self.plan(), self.inputs_or_shapes))
 

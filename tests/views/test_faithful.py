@@ -94,7 +94,8 @@ def test_a_weight_that_is_fed_or_edited_shows_as_that():
 def test_resources_give_no_peak_without_the_inputs_that_it_depends_on():
     text = said(doubling(), view="resources")
     assert "not known without real inputs" in text and "KiB" not in text and "No node asks" not in text
-    assert "Peak 3 MiB" in said(doubling(), [np.ones(1024, "f")], view="resources")
+    for thing in (doubling(), gl.resources(doubling(), {"x": (1024,)})):
+        assert "Peak 3 MiB" in said(thing, [np.ones(1024, "f")], view="resources")
 
 
 def test_a_growing_state_has_the_shape_of_its_iteration():
