@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from graphlab.ir.constant import Constant
-from graphlab.ir.errors import InputError, LimitError
+from graphlab.ir.errors import GraphlabError, InputError, LimitError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
 from graphlab.ir.types import Array, Shape, TensorType, is_map
@@ -40,7 +41,8 @@ def _example(leaf: Value, types: Mapping[Value, TensorType], rng: np.random.Gene
     name, type = leaf.name.lower(), types[leaf]
     if is_map(type.dtype):
         keys = _categories(leaf, None) or np.arange(type.size).astype(type.dtype["key"].kind.replace("i", "l")).tolist()
-        return dict.fromkeys(keys, np.ones((), type.dtype["value"]).item())
+        values = rng.uniform(0, 1, len(keys)) if type.dtype["value"].kind == "f" else np.ones(len(keys), int)
+        return dict(zip(keys, values.astype(type.dtype["value"]).tolist(), strict=True))
     if type.dtype.kind == "U" or _categories(leaf, None):
         dtype = object if type.dtype.kind == "U" else type.dtype
         example: Array = np.empty(type.shape or (1,), dtype)
@@ -107,7 +109,8 @@ def guess_input_types(graph: Graph, sizes: Sizes | None = None) -> dict[Value, T
     first_error = next((error for trial in failures for error in trial.errors), None)
     open_inputs = [leaf for leaf in _data_inputs(graph) if _declared_shape(leaf, sizes, 1, 1) is None]
     if not open_inputs and first_error:
-        if sizes or all(isinstance(leaf.declared, TensorType) for leaf in graph.input_values):
+        is_missing = isinstance(first_error, UnsupportedError)  # No size mends that.
+        if sizes or is_missing or all(isinstance(leaf.declared, TensorType) for leaf in graph.input_values):
             raise first_error
         raise InputError(f"no sizes were found that fit this graph; give its dimensions by name. {first_error}")
     name = (open_inputs or graph.input_values)[0].name
@@ -227,7 +230,21 @@ def _attempts(graph: Graph, needs_shape: bool) -> Iterator[tuple[int, int, Shape
         rank = len(first) - 2 if first and len(first) > 2 else 2
         shapes += [(1, channels, *[side] * rank) for side in _IMAGE_SIDES]
     shapes += [(1, side, side, 3) for side in _IMAGE_SIDES[:8]] + [(1, _SEQUENCE_LENGTH)]
-    unrolled = next((len(node.outputs) for node in graph.nodes if len(node.outputs) > 1), _SEQUENCE_LENGTH)
+    unrolled = next(
+        (len(node.outputs) for node in graph.nodes if node.outputs[1:] and node.op != "RNN"), _SEQUENCE_LENGTH
+    )
+    rests = (), (first or ())[1:2], _fused_features(graph)
     for steps in (_SEQUENCE_LENGTH, unrolled):  # A recurrent network reads tokens or features, in either layout.
-        shapes += [(*axes, *rest) for rest in ((), (first or ())[1:2]) for axes in ((steps, 1), (1, steps))]
+        shapes += [(*axes, *rest) for rest in rests for axes in ((steps, 1), (1, steps))]
     yield from ((_SEQUENCE_LENGTH, _IMAGE_SIDES[0], shape) for shape in shapes)
+
+
+def _fused_features(graph: Graph) -> Shape:
+    """MXNet's ``RNN`` has all its weights in one vector, which shows no sizes."""
+    for node in graph.nodes:
+        if node.op == "RNN" and node.operator.dialect == "mxnet":
+            from graphlab.dialects.mxnet.recurrent import feature_count
+
+            with suppress(GraphlabError):  # Inference reports attributes that make no sense.
+                return (count,) if (count := feature_count(node)) else ()
+    return ()

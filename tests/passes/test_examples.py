@@ -119,3 +119,8 @@ def test_the_batch_stays_at_one_where_a_frame_must_grow():
     weights = {"w": floats(40, 3), "r": floats(1, 3, 3)}
     model = with_weights(f"g (float[?, 1, ?] x, float[1, ?, 3] h) => (float[] y) {{ {nodes} }}", **weights)
     assert [x.shape for x in gl.load(model).example_inputs().values()] == [(1, 1, 40), (1, 1, 3)]
+
+
+def test_a_missing_operator_is_not_blamed_on_sizes():
+    with pytest.raises(gl.GraphlabError, match=r"^Mystery .* graphlab has no"):
+        gl.load(parse("g (float[N, 2] x) => (float[N, 2] y) { y = local.Mystery(x) }")).example_inputs()

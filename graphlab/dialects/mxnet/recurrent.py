@@ -11,9 +11,10 @@ import numpy as np
 
 from graphlab.dialects.mxnet.indexing import sequence_mask
 from graphlab.dialects.mxnet.linear import require_shape
-from graphlab.dialects.mxnet.registry import Settings, mxnet_op
+from graphlab.dialects.mxnet.registry import MxnetOperator, Settings, mxnet_op
 from graphlab.ir import limits
 from graphlab.ir.errors import OperatorError, ShapeError
+from graphlab.ir.node import Node
 from graphlab.ir.types import Shape, TensorType
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
@@ -71,6 +72,15 @@ class _Stack:
 
 def _input_shapes(a: Settings, data: TensorType) -> dict[str, Shape]:
     return _Stack(a.mode, a.state_size, a.num_layers, 1 + a.bidirectional, a.projection_size).input_shapes(data.shape)
+
+
+def feature_count(node: Node) -> int:
+    """For an ``RNN`` whose parameters are known, the length of its data's last axis that they suit; otherwise 0."""
+    if not (isinstance(node.operator, MxnetOperator) and node.inputs[1:] and node.inputs[1].constant):
+        return 0
+    a = node.operator.settings(node.attrs)
+    none, one = (_input_shapes(a, TensorType((1, 1, n), "float32"))["parameters"][0] for n in (0, 1))
+    return max((node.inputs[1].type.size - none) // (one - none), 0)
 
 
 def _output_names(a: Settings) -> list[str]:

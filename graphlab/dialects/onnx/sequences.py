@@ -22,7 +22,10 @@ from graphlab.ops.tensor import active_builder
 
 
 def _refuse() -> NoReturn:
-    raise UnsupportedError("a sequence of tensors that differ in shape can be read only at positions known in advance")
+    raise UnsupportedError(
+        "a sequence of tensors that differ in shape can be read only at positions known in advance, and cannot be "
+        "an output; graph.extract can make its tensors the outputs"
+    )
 
 
 class _Ragged(Constant):

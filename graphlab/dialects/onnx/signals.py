@@ -82,12 +82,13 @@ def count_ngrams(
     max_skip_count: int,
     ngram_counts: Sequence[int],
     ngram_indexes: Sequence[int],
-    pool_int64s: Sequence[int],
+    pool_int64s: Sequence[int] = (),
+    pool_strings: Sequence[str] = (),
     weights: Sequence[float] = (),
 ) -> Tensor:
-    found = []
-    for length, (start, stop) in enumerate(itertools.pairwise([*ngram_counts, len(pool_int64s)]), 1):
-        grams = core.constant(pool_int64s[start:stop], x.dtype).reshape((stop - start) // length, length)
+    found, pool = [], core.constant(pool_strings, str) if pool_strings else core.constant(pool_int64s, x.dtype)
+    for length, (start, stop) in enumerate(itertools.pairwise([*ngram_counts, pool.size]), 1):
+        grams = pool[start:stop].reshape((stop - start) // length, length)
         counts = core.full((*x.shape[:-1], grams.shape[0]), 0)
         for gap in range(1, 2 + max_skip_count * (length > 1)) if min_gram_length <= length <= max_gram_length else ():
             places = core.iota(max(x.shape[-1] - gap * (length - 1), 0)).unsqueeze(1) + gap * core.iota(length)

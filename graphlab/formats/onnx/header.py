@@ -10,7 +10,7 @@ from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
 from graphlab.ir.types import Dimension
 
-_PROPERTY, _DEFAULT = "metadata_props/", "input_shape"
+_PROPERTY, _DEFAULT, _ITEMS = "metadata_props/", "input_shape", "sequence_of"
 _FIELDS = {"doc_string": str, "domain": str, "model_version": int}
 
 
@@ -22,6 +22,10 @@ def read_header(model: pb.ModelProto, graph: Graph) -> Graph:
     for leaf in graph.leaves:
         if leaf.constant and leaf.name in listed:
             leaf.annotations = {_DEFAULT: json.dumps(declared_type(listed[leaf.name].type).shape)}
+    ends = dict(zip((*graph.inputs, *graph.outputs), (*graph.input_values, *graph.output_values), strict=True))
+    for info in (*model.graph.input, *model.graph.output):
+        if (code := info.type.sequence_type.elem_type.tensor_type.elem_type) and (value := ends.get(info.name)):
+            value.annotations = {**(value.annotations or {}), _ITEMS: str(code)}
     return graph
 
 
@@ -31,6 +35,11 @@ def write_header(graph: Graph, model: pb.ModelProto) -> None:
             setattr(model, name, _FIELDS[name](item))
         else:
             model.metadata_props.add(key=name.removeprefix(_PROPERTY), value=item)
+
+
+def item_code(value: Value) -> int:
+    """For an input or an output that is declared a sequence, the element type of its tensors; otherwise 0."""
+    return int((value.annotations or {}).get(_ITEMS, 0))
 
 
 def shape_as_input(leaf: Value) -> tuple[Dimension, ...] | None:

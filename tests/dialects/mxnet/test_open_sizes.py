@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose
@@ -67,3 +68,15 @@ def test_a_cell_written_with_pythons_operators_infers_the_size():
     x = sym.var("x")
     for state in (sym.ones((0, 2)) * x, sym.broadcast_add(x, sym.zeros((0, 2)))):
         assert state.eval(x=gl.nd.ones((3, 2)))[0].tolist() == [[1, 1]] * 3
+
+
+def test_a_fused_layer_tells_its_features_by_the_length_of_its_parameters(tmp_path):
+    weights = {"weights": np.linspace(-1, 1, 2 * 3 * 4 * (7 + 4 + 2), dtype=np.float32)}  # Two GRUs, of 7 features.
+    options = {"state_size": 4, "num_layers": 1, "mode": "gru", "bidirectional": True}
+    sym.RNN(sym.var("x"), sym.var("weights"), sym.zeros((2, 0, 4)), **options).save(str(tmp_path / "net-symbol.json"))
+    graph = gl.load(tmp_path / "net-symbol.json", weights)
+    assert graph.example_inputs()["x"].shape[2] == 7
+    graph.save(tmp_path / "net.onnx")
+    inputs = graph.example_inputs(x=(5, 3, 7))
+    expected = onnxruntime.InferenceSession(tmp_path / "net.onnx").run(None, inputs)
+    assert_allclose(gl.run(graph, inputs), expected, atol=1e-5)

@@ -1,6 +1,7 @@
 """``If``, ``Loop``, ``Scan`` and sequences."""
 
 import numpy as np
+import onnx
 import pytest
 
 import graphlab as gl
@@ -188,3 +189,12 @@ def test_a_ragged_sequence_cannot_be_returned():
     text = "g (float[2] a, float[3] b) => (seq(float[N]) y) { y = SequenceConstruct(a, b) }"
     with pytest.raises(gl.GraphlabError, match="differ in shape"):
         gl.run(parse(text), [floats(2), floats(3)])
+
+
+@pytest.mark.parametrize("opset", [None, 20])
+def test_sequences_stay_sequences_when_saved(tmp_path, opset):
+    text = "g (seq(int64[2]) s, int64[2] x) => (seq(int64[2]) y) { t = SequenceInsert(s, x)  y = Identity(t) }"
+    gl.load(parse(text)).save(tmp_path / "m.graphlab")
+    gl.load(tmp_path / "m.graphlab").save(tmp_path / "m.onnx", opset=opset)
+    inputs = {"s": [np.array([1, 2])], "x": np.array([3, 4])}
+    assert [item.tolist() for item in in_onnxruntime(onnx.load(tmp_path / "m.onnx"), inputs)[0]] == [[1, 2], [3, 4]]

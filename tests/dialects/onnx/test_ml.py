@@ -244,3 +244,9 @@ def test_an_input_of_strings_takes_nothing_else():
     model, _ = node("OneHotEncoder", [WORDS], {"cats_strings": ["nan"]})
     with pytest.raises(gl.GraphlabError, match="must hold strings, not nan"):
         gl.run(model, {"x0": [["a", np.nan]] * 3})
+
+
+def test_ngrams_of_strings_are_counted():
+    attrs = {"mode": "TF", "min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 0, "ngram_counts": [0, 2]}
+    attrs |= {"ngram_indexes": [0, 1, 2], "pool_strings": ["a", "longer", "b", "a"]}
+    assert_agrees(*one_node("TfIdfVectorizer", [np.array([["a", "b", "a"], ["long", "b", ""]], object)], attrs))

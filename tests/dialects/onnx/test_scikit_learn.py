@@ -11,7 +11,9 @@ from tests.onnx_nodes import assert_agrees, assert_same_outputs, in_onnxruntime
 
 skl2onnx = pytest.importorskip("skl2onnx")
 from sklearn import compose, ensemble, feature_extraction, impute, linear_model, preprocessing, svm  # noqa: E402
+from sklearn.multioutput import MultiOutputClassifier  # noqa: E402
 from sklearn.pipeline import make_pipeline  # noqa: E402
+from sklearn.tree import DecisionTreeClassifier  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 RNG = np.random.default_rng(0)
@@ -107,4 +109,29 @@ def test_a_dictionary_of_features_is_vectorized():
     rows, types = [{"a": a, "bb": b} for a, b in np.nan_to_num(X[:, :2]).tolist()], skl2onnx.common.data_types
     pipeline = make_pipeline(feature_extraction.DictVectorizer(), linear_model.Ridge()).fit(rows, AMOUNT)
     entries = types.DictionaryType(types.StringTensorType([1]), types.FloatTensorType([1]))
-    assert_agrees(skl2onnx.convert_sklearn(pipeline, initial_types=[("X", entries)]), {"X": rows[3]})
+    model = skl2onnx.convert_sklearn(pipeline, initial_types=[("X", entries)])
+    assert_agrees(model, {"X": rows[3]})
+    example = gl.load(model).example_inputs()
+    assert_agrees(model, example)
+    assert example["X"]["a"] != example["X"]["bb"]  # Or a vocabulary in the wrong order would go unnoticed.
+
+
+def test_a_tree_tells_its_leaf_and_its_path():
+    x, tree = np.nan_to_num(X), DecisionTreeClassifier(max_depth=3)
+    tree.fit(x, TARGETS["three named classes"])
+    model = skl2onnx.to_onnx(tree, x[:1], options={"decision_path": True, "decision_leaf": True, "zipmap": False})
+    assert_agrees(model, {"X": x})
+    assert gl.run(model, [x])[-1].ravel().tolist() == tree.apply(x).tolist()
+
+
+def test_the_probabilities_of_several_targets_are_saved_as_a_sequence(tmp_path):
+    x, targets = np.nan_to_num(X), np.stack([np.digitize(AMOUNT, [0]), np.digitize(AMOUNT, [-1, 1])], 1)
+    estimator = MultiOutputClassifier(DecisionTreeClassifier(max_depth=3)).fit(x, targets)
+    model = skl2onnx.to_onnx(estimator, x[:1], options={"zipmap": False})
+    graph, expected = gl.load(model), in_onnxruntime(model, {"X": x})[1]
+    graph.save(tmp_path / "m.onnx")
+    assert_same_outputs(in_onnxruntime(onnx.load(tmp_path / "m.onnx"), {"X": x})[1], expected, 0)
+    with pytest.raises(gl.GraphlabError, match="cannot be an output"):
+        gl.run(graph, [x])
+    tensors = graph.extract(["X"], graph.value("probabilities").producer.inputs)
+    assert_same_outputs(gl.run(tensors, [x]), expected)

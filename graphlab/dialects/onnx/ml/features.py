@@ -164,7 +164,8 @@ def cast_map(x: Tensor, *, cast_to: str = "TO_FLOAT", map_form: str = "DENSE", m
 
 
 def _column_labels(attrs: Attrs) -> Sequence[str | int]:
-    return tuple(attrs.get("classlabels_strings") or attrs.get("classlabels_int64s") or ())
+    labels = attrs.get("classlabels_strings") or attrs.get("classlabels_int64s")
+    return tuple(labels) if isinstance(labels, Sequence) else ()
 
 
 @ml_op("ZipMap", column_labels=_column_labels)

@@ -48,7 +48,9 @@ def _aggregated(reached: Tensor, forest: Forest, weights: Array, count: int, agg
     if forest.targets.max(initial=0) >= count:
         raise OperatorError(f"a leaf scores target {forest.targets.max()}, but it has only {count}")
     table = np.full((len(forest.modes), count), neutral, weights.dtype)
-    gather.at(table, (forest.leaves, forest.targets), weights)
+    # Of a lone target's weights in one leaf, onnxruntime reads the first. skl2onnx's ``decision_path`` counts on it.
+    read = np.unique(forest.leaves, return_index=True)[1] if count == 1 else slice(None)
+    gather.at(table, (forest.leaves[read], forest.targets[read]), weights[read])
     scores = core.constant(table)
 
     def add_tree(_: Tensor, rows: list[Tensor], states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:

@@ -59,6 +59,7 @@ def interfaces(graph: Graph, inputs: Any, needs_types: bool) -> Iterator[ModelTy
         yield _probed(graph, declared, {}) if needs_types else ModelTypes(declared)
         return
     has_weights = any(leaf.type.ndim > 1 if leaf.constant else leaf.kind == "parameter" for leaf in graph.leaves)
+    has_weights = has_weights or any(node.op == "RNN" and node.operator.dialect == "mxnet" for node in graph.nodes)
     is_plain = has_weights and not any(node.bodies and node.operator.takes_ordinal for node in graph.walk())
     if is_plain or inputs is not None or any(map(_is_complete, unknown)):
         yield from _guessed(graph, declared, unknown)

@@ -12,9 +12,9 @@ from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
 import graphlab
 from graphlab.dialects.onnx.definition import OLDEST, domain_of
-from graphlab.formats.onnx.header import shape_as_input, write_header
+from graphlab.formats.onnx.header import item_code, shape_as_input, write_header
 from graphlab.formats.onnx.reader import read_model
-from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, Size, describe, map_type
+from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, Size, describe, element_code, map_type
 from graphlab.formats.onnx.writer.interface import ModelTypes, interfaces
 from graphlab.formats.onnx.writer.native import is_native
 from graphlab.formats.onnx.writer.nodes import NodeWriter, ShapesNeeded
@@ -29,6 +29,7 @@ from graphlab.ir.types import Array, Dimension, DType, is_numeric
 from graphlab.passes.infer import infer
 
 DEFAULT_OPSET = 18
+_SEQUENCE_MAKERS = {"SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SplitToSequence"}
 
 
 def model_files(graph: Graph, path: Path, opset: int | None = None, inputs: Any = None) -> dict[Path, Content]:
@@ -83,7 +84,7 @@ class _Model:
             for name, value in zip(graph.outputs, graph.output_values, strict=True)
         ]
         for name, value in zip(outputs, graph.output_values, strict=True):
-            if self._declared(value)[1] is not None:
+            if self._declared(value)[1] is not None or _is_sequence(value):
                 self.writer.reserved.setdefault(value, name)
         inputs = [self._input(leaf, name) for leaf, name in names.items()]
         for leaf in graph.leaves:
@@ -136,6 +137,9 @@ class _Model:
     def _input(self, leaf: Value, name: str) -> ValueInfoProto:
         dtype, shape = self._declared(leaf)
         self.emit.label = name
+        if item_code(leaf):
+            self.writer.bind(leaf, Emitted(name, None))
+            return helper.make_tensor_sequence_value_info(name, item_code(leaf), None)
         if shape is None:
             self.writer.bind(leaf, Emitted(self.emit("OptionalGetElement", self._of_any_rank(name)), dtype))
             return _optional(name, dtype)
@@ -150,13 +154,15 @@ class _Model:
             return helper.make_value_info(self._renamed(wire, name), helper.make_sequence_type_proto(entries))
         dtype, shape = self._declared(value)
         dtype = wire.dtype if dtype is None else dtype
-        if dtype is None:
+        if not (code := item_code(value) or (dtype is not None and element_code(dtype))):
             raise UnsupportedError(f"the type of the output {name!r} is unknown, and ONNX needs it")
-        self.emit.label = name
-        if shape is None or wire.name != name:
-            self.emit(*("Optional", self._of_any_rank(wire.name)) if shape is None else ("Identity", wire))
+        self.emit.label, is_open = name, shape is None and not _is_sequence(value)
+        if is_open or wire.name != name:
+            self.emit(*("Optional", self._of_any_rank(wire.name)) if is_open else ("Identity", wire))
             self.emit.nodes[-1].output[0] = name
-        return _optional(name, dtype) if shape is None else describe(name, dtype, shape)
+        if _is_sequence(value):
+            return helper.make_tensor_sequence_value_info(name, code, None)
+        return _optional(name, dtype) if is_open else describe(name, dtype, shape)
 
     def _renamed(self, wire: Emitted, name: str) -> str:
         for node in self.emit.nodes:
@@ -168,6 +174,10 @@ class _Model:
         if self.emit.opset < 15:
             raise ShapesNeeded(f"the rank of {name!r} is unknown; give save(inputs=...), or choose opset 15 or later")
         return name
+
+
+def _is_sequence(value: Value) -> bool:
+    return bool(item_code(value) or (value.producer and value.producer.op in _SEQUENCE_MAKERS))
 
 
 def _is_large(array: Array) -> bool:
