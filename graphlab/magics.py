@@ -164,7 +164,7 @@ class GraphMagics(Magics):
         )
 
     def _evaluate(self, text: str) -> Any:
-        is_like_model = text.lower().endswith(_MODELS)
+        is_like_model = text.lower().endswith((*_MODELS, ".npz"))
         if is_like_model and Path(text).expanduser().exists():
             return Path(text).expanduser()
         try:
@@ -214,7 +214,7 @@ def _operands(text: str) -> list[str]:
         if left.lower().endswith(_MODELS):
             return [left, right]
     for left, right in gaps:
-        if _parses(left) and _parses(right) and not right.lower().endswith(_MODELS):
+        if _parses(left) and (_parses(right) or right.lower().endswith(".npz")) and not right.lower().endswith(_MODELS):
             return [left, right]
     return [text]
 
@@ -231,7 +231,7 @@ def _complete(shell: Any, event: Any) -> list[str]:
     """Commands, options, backends, variables and model files. Attributes are left to Python's completion."""
     *before, word = event.text_until_cursor.split(" ")[1:] or [""]
     if before[-1:] in (["--backend"], ["--against"]):
-        return [*NAMES, "onnxruntime"]
+        return [*NAMES, *ENGINES]
     if word.startswith("-"):
         options = re.findall(r"--\w+", GraphMagics.graph.parser.format_usage())
         return [option[len(word) - len(event.symbol) :] for option in options if option.startswith(word)]

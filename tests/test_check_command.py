@@ -98,3 +98,13 @@ def test_a_report_can_hold_a_comparison(tmp_path):
     assert main(["report", "m.onnx", "--inputs", "good.npz", "--against", "other.onnx"]) == 0
     (packed,) = re.findall(rb"H4sI[\w+/=]+", (tmp_path / "m.html").read_bytes())  # How gzip begins, in base64.
     assert b"is the culprit" in gzip.decompress(base64.b64decode(packed))
+
+
+def test_the_reproducer_holds_the_nan_that_was_named():
+    text = (
+        "(float[2] x) => (float[2] y) { log = Log(x)  up = Greater(x, zero)  safe = Where(up, log, x)  y = Acos(safe) }"
+    )
+    graph_from(text, zero=0).save("two.onnx")
+    np.savez("two.npz", x=np.float32([-3, 1]))
+    assert main(["check", "two.onnx", "--inputs", "two.npz", "--shrink", "out"]) == 1
+    assert [node.op for node in gl.load("out/model.onnx").nodes] == ["Acos"]

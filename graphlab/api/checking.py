@@ -74,7 +74,8 @@ def _other_side(
     if isinstance(against, str | PathLike) and Path(against).suffix.lower() == ".npz":
         against = read_arrays(against)
     if isinstance(against, Mapping):
-        if against and not match and against.keys() <= set(plan.graph.inputs) - set(plan.graph.outputs):
+        fed = {leaf.name for leaf in plan.graph.leaves if not leaf.constant} - set(plan.graph.outputs)
+        if against and not match and against.keys() <= fed:
             theirs = {**{leaf.name: array for leaf, array in feeds.items()}, **against}
             return partial(graph_side, plan=plan, given=(), match={}, feeds=feeds_for(plan.graph, theirs))
         return partial(dump_side, dump=against, match=match)

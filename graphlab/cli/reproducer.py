@@ -23,7 +23,8 @@ from graphlab.debugger.shrinking.pairs import culprit_of_pair
 from graphlab.formats.storage import write_atomically, write_together
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
-from graphlab.ir.node import Node
+from graphlab.ir.node import Node, Value
+from graphlab.ir.origins import lineage
 from graphlab.ir.types import Array
 from graphlab.runtime.inputs import feeds_for
 
@@ -52,9 +53,7 @@ def write_reproducer(
     """Gives a sentence on what was written."""
     graph, engine, expected = result.graph, "onnxruntime", None
     if isinstance(result, Finding):
-        small = graphlab.shrink(
-            graph, inputs, partial(_has_nan, is_made=isinstance(result.node, Node), backend=options.backend)
-        )
+        small = graphlab.shrink(graph, inputs, partial(_has_nan, cause=result.node, backend=options.backend))
     elif isinstance(against, Path):
         small, expected = culprit_of_pair(result, feeds_for(graph, inputs), graphlab.load(against))
     else:
@@ -85,9 +84,10 @@ def write_reproducer(
     return f"Wrote {small!r} to '{folder}', whose reproduce.py {outcome}."
 
 
-def _has_nan(graph: Graph, inputs: Any, is_made: bool, backend: str | None) -> bool:
+def _has_nan(graph: Graph, inputs: Any, cause: Node | Value | None, backend: str | None) -> bool:
     finding = graphlab.find_nan(graph, inputs, backend=backend)
-    return bool(finding) and isinstance(finding.node, Node) == is_made
+    found: Any = finding.node
+    return found is not None and any(source is cause for source in lineage(found))
 
 
 def _differs(graph: Graph, inputs: Any, needs_culprit: bool, **settings: Any) -> bool:

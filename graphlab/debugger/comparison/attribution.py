@@ -44,6 +44,8 @@ class Attribution:
         self.own_errors: dict[Address, float] = {}
         self.apart_from_masks: defaultdict[Node, float] = defaultdict(float)
         """A node's own error if all numbers far below zero are taken to be one mask."""
+        self.left_out: dict[Address, Array] = {}
+        """The results of hidden random nodes that the other side is seen to skip."""
         self.hidden_magnifiers: dict[Address, Magnifier] = {}
         self._mixed: dict[Address, Array] = {}
         """The reference's values on the other side's activations, where they differ from its own."""
@@ -235,8 +237,13 @@ class Attribution:
                 if mended is not None and relative_error(mended, found) <= self.tolerance:
                     return f"The graph lacks the work of the module {path!r}, which changes {value.name!r} in PyTorch."
         if drawing := next((member for member in chain.nodes if is_random(self.reference, member, address[1])), None):
+            at, given = (drawing.outputs[0], address[1]), self._inputs(drawing, address[1])[:1]
+            passed = chain.result_with(at[0], given[0]) if given and given[0] is not None else None
+            if passed is not None and relative_error(passed, found) <= self.tolerance:
+                self.left_out.update({} if drawing is node else {at: given[0]})
+                return "The other side leaves it out, as at inference."
             if drawing is node:
-                return "Its random numbers have another distribution."
+                return "Its results cannot be a draw of the right distribution."
             return f"{drawing.title} before it is random, and the other side does not show its draw."
         return ""
 

@@ -160,8 +160,8 @@ def distance(expected: Array, found: Array | None = None) -> float:
     return math.sqrt(total / max(expected.size, 1))
 
 
-def overall_error(expected: Array, found: Array) -> float:
-    """The error's norm over that of ``expected``, which leaves out an additive mask."""
+def overall_error(expected: Array, found: Array, masked: float = _MASKED) -> float:
+    """The error's norm over that of ``expected``. Beside moderate numbers, those below ``masked`` are left out."""
     if expected.shape != found.shape:
         return math.inf
     if expected is found or np.array_equal(expected, found):
@@ -170,7 +170,7 @@ def overall_error(expected: Array, found: Array) -> float:
         return 1.0
     if not _have_the_same_holes(expected, found):
         return math.inf
-    if (scores := without_mask(expected)) is not expected:
-        expected, found = scores, np.where((expected < _MASKED) & (found < _MASKED), 0, found)
+    if without_mask(expected) is not expected and not (is_mask := (expected < masked) & (found < masked)).all():
+        expected, found = np.where(is_mask, 0, expected), np.where(is_mask, 0, found)
     gap = distance(expected, found)
     return gap and gap / (distance(expected) or gap)

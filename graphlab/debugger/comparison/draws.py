@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import copy
+from itertools import count, islice
 
 import numpy as np
 
@@ -18,19 +19,26 @@ from graphlab.ir.types import Array
 
 _CHANCE = 1e-9
 """A draw that is less likely than this to have the right distribution is a fault, and is not taken."""
+_FEWEST_DRAWS, _MOST_DRAWS, _SAMPLES = 16, 256, 4096
+_ROUNDING = 1e-4
+
+
+def _redrawn(
+    reference: Reference, node: Node, inputs: Sequence[Array | None], iteration: Iteration
+) -> Iterator[list[Array]]:
+    reseeded = copy(reference.evaluator)
+    for seed in count(1):
+        reseeded.stream = seed, 0
+        yield reseeded(node, inputs, iteration)
 
 
 def is_random(reference: Reference, node: Node, iteration: Iteration) -> bool:
     """Whether its results change with the seed, as those of dropout at inference do not."""
     if node.bodies or not node.operator.takes_ordinal:
         return False
-    reseeded, inputs = copy(reference.evaluator), reference.inputs(node, iteration)
-    first = reseeded(node, inputs, iteration)
-    for seed in range(1, 9):  # A draw of few elements may well repeat.
-        reseeded.stream = seed, 0
-        if not all(map(np.array_equal, first, reseeded(node, inputs, iteration))):
-            return True
-    return False
+    draws = _redrawn(reference, node, reference.inputs(node, iteration), iteration)
+    first = next(draws)
+    return any(not all(map(np.array_equal, first, other)) for other in islice(draws, _FEWEST_DRAWS))
 
 
 def _their_draws(reference: Reference, side: Side) -> Iterator[Edit]:
@@ -45,17 +53,29 @@ def _their_draws(reference: Reference, side: Side) -> Iterator[Edit]:
             drawn = reference.evaluator(node, inputs, iteration) if is_random(reference, node, iteration) else ()
             for value, expected in zip(node.outputs, drawn, strict=False):
                 found = side.tensors.get((value, iteration))
-                if found is not None and relative_error(expected, found) > 1e-6 and _are_alike(expected, found):
-                    yield Edit(value, iteration, found.astype(expected.dtype))
+                if found is not None and found.shape == expected.shape and relative_error(expected, found) > _ROUNDING:
+                    wanted = 0 if any(iteration) else min(_SAMPLES // expected.size, _MOST_DRAWS)
+                    draws = islice(_redrawn(reference, node, inputs, iteration), max(wanted, _FEWEST_DRAWS))
+                    if _could_be_among(np.array([draw[value.index] for draw in draws]), found):
+                        yield Edit(value, iteration, found.astype(expected.dtype))
 
 
-def _are_alike(ours: Array, theirs: Array) -> bool:
+def _could_be_among(draws: Array, found: Array) -> bool:
+    """Where each element is one of two numbers, as after dropout, it must be. And all must be spread as ours are."""
     from scipy.stats import ks_2samp
 
-    samples = [np.ravel(array).astype(np.float64) for array in (ours, theirs)]
-    return bool(ours.size and theirs.size and ks_2samp(*samples, method="asymp").pvalue.clip(0, 1) >= _CHANCE) or (
-        ours.size == theirs.size == 1 and bool(np.isfinite(samples).all())
-    )
+    margin = max(_ROUNDING, 4 * float(np.finfo(found.dtype).eps)) if found.dtype.kind == "f" else 0
+    draws, found = draws.reshape(len(draws), -1).astype(np.float64), found.ravel().astype(np.float64)
+    low, high, reach = draws.min(0), draws.max(0), np.ptp(draws) + 1e-30
+    if ((draws == low) | (draws == high)).all():
+        is_seen = np.isclose(found, low, margin, 0) | np.isclose(found, high, margin, 0)
+        if not (is_seen | ((low == high) & ((found == 0) | (low == 0)))).all():  # The other was too rare to be drawn.
+            return False
+        smaller = np.minimum(np.abs(low), np.abs(high)) * (1 + margin)
+        draws, found = 1.0 * (np.abs(draws) > smaller), 1.0 * (np.abs(found) > smaller)
+        return bool((low == high).all() or ks_2samp(draws[:, low < high].ravel(), found[low < high]).pvalue >= _CHANCE)
+    is_near = draws.size < _MOST_DRAWS or draws.min() - reach <= found.min() <= found.max() <= draws.max() + reach
+    return is_near and bool(ks_2samp(draws.ravel(), found).pvalue >= _CHANCE)
 
 
 def with_their_draws(reference: Reference, side: Side) -> Reference:

@@ -54,16 +54,19 @@ def dump_side(reference: Reference, dump: Mapping[str, Any], match: Mapping[str,
         tensors = {address: fit[0] for address, fit in fits.items() if fit}
         regions = {address: fit[1] for address, fit in fits.items() if fit and fit[1]}
     notes = [str(slicing)] if slicing else []
-    notes += [
-        f"The dumped {leaf.kind} {leaf.name!r} differs from the reference's."
-        for leaf in graph.leaves
-        if (leaf, ()) in tensors and relative_error(reference.array((leaf, ())), tensors[leaf, ()])
-    ]
+    dumped = (leaf for leaf in graph.leaves if (leaf, ()) in tensors)
+    differing = [leaf.name for leaf in dumped if relative_error(reference.array((leaf, ())), tensors[leaf, ()])]
     if strangers:
         notes.append(f"{counted(len(strangers), 'name')} matched no one tensor, such as {strangers[0]!r}; see match=.")
     outputs = [tensors.get((value, ())) for value in graph.output_values]
     return Side(
-        "dumped tensors", tensors, outputs, unseen(graph, tensors) + strangers, notes=tuple(notes), regions=regions
+        "dumped tensors",
+        tensors,
+        outputs,
+        unseen(graph, tensors) + strangers,
+        notes=tuple(notes),
+        regions=regions,
+        differing_inputs=differing,
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 from graphlab.debugger.comparison.difference import relative_error
-from graphlab.debugger.comparison.matching import Matching, all_values
+from graphlab.debugger.comparison.matching import Matching, all_values, best_matching
 from graphlab.debugger.comparison.sides import Reference, Rounding, Side, fixed_values, oriented
 from graphlab.debugger.comparison.slicing import Region, Slicing, find_slicing
 from graphlab.debugger.replay.nesting import Address, Iteration, rounds_its_bodys_result
@@ -17,6 +17,8 @@ from graphlab.ir.types import Array
 from graphlab.runtime.inputs import feeds_for
 from graphlab.runtime.plan import Feeds, Plan
 
+_SAME = 1e-4
+
 
 def graph_side(
     reference: Reference, plan: Plan, given: Collection[Value], match: Mapping[str, str], feeds: Feeds | None = None
@@ -24,7 +26,7 @@ def graph_side(
     """Without ``feeds`` of its own it takes the reference's, or its examples for those that were not ``given``."""
     ours, theirs = reference.graph, plan.graph
     by_hand = [(ours.value(mine), theirs.value(other)) for mine, other in oriented(match, ours)]
-    matching = Matching(ours, theirs, by_hand)
+    matching = best_matching(ours, theirs, by_hand)
     try:
         run = Reference(plan, feeds or their_feeds(reference, matching, given), reference.stream)
     except GraphlabError as error:
@@ -41,8 +43,10 @@ def graph_side(
             regions.update({(value, ()): region} if region else {})
     fused = {value for value in all_values(ours) if matching.partner(value) in run.recomputed} - reference.recomputed
     differing = [leaf.name for leaf, array in inputs if not slicing and relative_error(reference.feeds[leaf], array)]
-    notes = [f"The two sides have different values for the input {name!r}." for name in differing]
-    notes += [str(slicing)] if slicing else []
+    notes = [str(slicing)] if slicing else []
+    if slicing and theirs is not ours and all(_agree(*pair) for pair in zip(reference.outputs, outputs, strict=True)):
+        # Two ways to one answer may differ on the way, as a mask does that only one of them needs.
+        tensors = {address: array for address, array in tensors.items() if _agree(reference.tensors[address], array)}
     if fused:
         notes.append(
             f"For {counted(len(fused), 'result')} inside fused steps, NumPy stood in, fed by their real inputs."
@@ -60,7 +64,12 @@ def graph_side(
         theirs is ours,
         {} if slicing or theirs is ours else dict(_roundings(reference, run, matching)),
         regions,
+        differing_inputs=differing,
     )
+
+
+def _agree(ours: Array, theirs: Array | None) -> bool:
+    return theirs is not None and relative_error(ours, theirs) <= _SAME
 
 
 def their_feeds(reference: Reference, matching: Matching, given: Collection[Value]) -> Feeds:
@@ -88,7 +97,7 @@ def _paired(
         if not slicing or len(iteration) != 1 or (other := matching.partner(value)) not in run.iterations:
             return iteration
         counts = len(reference.iterations[value]), len(run.iterations[other])
-        start = slicing.starts.get((max(counts), min(counts)), 0)
+        start = next((start for *sizes, start in slicing.cuts if sizes == [max(counts), min(counts)]), 0)
         return (iteration[0] + (-start if slicing.ours_is_larger else start),)
 
     shown = {key(*address): array for address, array in run.tensors.items() if address[0] in matching.identity}
@@ -114,11 +123,13 @@ def _roundings(
         """From ``value`` back to the nearest that both sides have."""
         path = [value]
         while path[-1] not in matching.identity and (node := path[-1].producer) and node.inputs:
+            if any(given.constant and sum(size > 1 for size in given.type.shape) > 1 for given in node.inputs):
+                break  # It has a weight, so it does more than round.
             path.append(node.inputs[0])
         return path
 
     for node, iteration in reference.calls:
-        if node.bodies or not (other := matching.counterpart(node)):
+        if node.bodies or not (other := matching.counterpart(node)) or other.op != node.op:
             continue
         for value, read in zip(node.inputs, other.inputs, strict=False):
             path = detour(read) if read not in matching.identity else []

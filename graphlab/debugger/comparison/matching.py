@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
@@ -11,6 +12,7 @@ from graphlab.ir.origins import lineage
 from graphlab.ops.subgraph import SUBGRAPH
 
 _FARTHEST_DETOUR = 16
+_COUNTER = re.compile(r"_\d+(?=(_output_\d+)?$)")
 
 
 def all_values(graph: Graph) -> Iterator[Value]:
@@ -24,7 +26,10 @@ def all_values(graph: Graph) -> Iterator[Value]:
 class Matching:
     """Values that stand for the same tensor share an ``identity``. The copies in an unrolled loop all do."""
 
-    def __init__(self, ours: Graph, theirs: Graph, by_hand: Iterable[tuple[Value, Value]]) -> None:
+    def __init__(
+        self, ours: Graph, theirs: Graph, by_hand: Iterable[tuple[Value, Value]], ignored: Set[str] = frozenset()
+    ) -> None:
+        """The ``ignored`` names of results say nothing."""
         self.ours, self.theirs = ours, theirs
         self.identity: dict[Value, Value] = {}
         self.guessed: set[Value] = set()
@@ -45,14 +50,18 @@ class Matching:
         self._pair_by_origin()
         self._lone |= self._absorbed_activations()
         self._pair_by(lambda value: value.name and not value.producer and not _is_inner(value) and value.name)
-        self._pair_by(lambda value: value.producer and value.name and (value.producer.scope, value.name))
-        for namesakes in self._groups(lambda value: value.producer and value.name):
+
+        def name(value: Value) -> str:
+            return value.name if value.producer and value.name not in ignored else ""
+
+        self._pair_by(lambda value: value.producer and name(value) and (value.producer.scope, value.name))
+        for namesakes in self._groups(name):
             both = [value for values in namesakes for value in values]
             if len(both) == 2 and not all(value.producer and value.producer.scope for value in both):
                 self._pair(*both)  # No module path speaks against the name.
         self._pair_by(lambda v: v.producer and v.producer.scope and (v.producer.scope, v.producer.op, v.index))
-        self._pair_by(lambda value: value.producer and value.name)
-        self._pair_by(lambda value: value.producer and value.producer.name and (value.producer.name, value.index))
+        self._pair_by(name)
+        self._pair_by(lambda v: v.producer and v.name not in ignored and v.producer.name and (v.producer.name, v.index))
         if len(ours.input_values) == len(theirs.input_values):
             free = ([leaf for leaf in graph.input_values if leaf not in self.identity] for graph in (ours, theirs))
             for pair in zip(*free, strict=False):
@@ -175,6 +184,24 @@ class Matching:
             is_alike = other and bool(value.producer) == bool(other.producer) and not (value.constant or other.constant)
             if other and is_alike and self._pair(value, other):
                 self.guessed.add(value)
+
+
+def best_matching(ours: Graph, theirs: Graph, by_hand: Sequence[tuple[Value, Value]]) -> Matching:
+    """Exporters number their names, as in ``add_6``, and one more node shifts them all. So if the names leave nodes
+    rewired, it is tried without the numbered ones, and the matching in which more nodes fit is taken.
+    """
+    first = Matching(ours, theirs, by_hand)
+    if not first.rewired():
+        return first
+    names = [value.name for graph in (ours, theirs) for value in all_values(graph)]
+    stems = {_COUNTER.sub("", name) for name in names if _COUNTER.search(name)}
+    second = Matching(ours, theirs, by_hand, {name for name in names if _COUNTER.sub("", name) in stems})
+
+    def fit(matching: Matching) -> int:
+        alike = sum(1 for node in ours.walk() if (other := matching.counterpart(node)) and other.op == node.op)
+        return alike - 2 * len(matching.rewired())
+
+    return max(first, second, key=fit)
 
 
 def _wrapped_values(graph: Graph) -> Iterator[tuple[Value, Value]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,17 @@ from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array, is_float
 
 Outputs = Sequence[Array]
+_SURELY_A_MASK = -1e8
 _ROWS, _NEAR = 2, 20
 
 
 def relative(expected: Outputs, found: Outputs) -> float:
-    return max(map(overall_error, expected, found), default=0.0)
+    return max(map(partial(overall_error, masked=_SURELY_A_MASK), expected, found), default=0.0)
 
 
 def _cosine(expected: Outputs, found: Outputs) -> float:
     def one(ours: Array, theirs: Array) -> float:
-        if (error := overall_error(ours, theirs)) in (0, math.inf) or not is_float(ours.dtype):
+        if (error := overall_error(ours, theirs, _SURELY_A_MASK)) in (0, math.inf) or not is_float(ours.dtype):
             return error
         blocks = ((a[np.isfinite(a)], b[np.isfinite(a)]) for _, a, b in in_blocks(ours, theirs))
         product, *squares = np.sum([[(a * b).sum(), (a * a).sum(), (b * b).sum()] for a, b in blocks], 0)

@@ -82,7 +82,7 @@ class Comparison(Displayable):
     """That of the outputs. It and each row's harm are by ``metric``, in whose ``power`` harms add up."""
     magnifiers: tuple[Magnifier, ...] = ()
     cause: str = ""
-    """Why the outputs differ, if that is no node's doing."""
+    """Why the two differ, if that is no node's doing."""
     backend: str | None = None
     """Another backend whose outputs were checked too."""
     snapshot: Snapshot | None = None
@@ -107,7 +107,9 @@ class Comparison(Displayable):
 
     @property
     def findings(self) -> str:
-        return " ".join(filter(None, (*(self._blame() if self.culprits else self._no_blame()), *self._outputs())))
+        return " ".join(
+            filter(None, (self.cause, *(self._blame() if self.culprits else self._no_blame()), *self._outputs()))
+        )
 
     @property
     def checked(self) -> str:
@@ -140,18 +142,17 @@ class Comparison(Displayable):
         largest = (
             f"The largest own error is {worst.own_error:.2g}, at {_place(worst)}." if worst and worst.own_error else ""
         )
-        if self.cause:
-            yield self.cause
-        elif self.magnifiers:
+        if self.magnifiers and not self.cause:
             first, *others = self.magnifiers
-            place, is_noise = _place(NodeError(first.node, 0, 0, first.iteration)), first.incoming <= _NOISE
+            place = _place(NodeError(first.node, 0, 0, first.iteration))
+            is_noise = min(first.incoming, worst.own_error if worst else 0) <= _NOISE
             what = "rounding" if is_noise else f"an error of {first.incoming:.2g}"
             yield f"{place} magnifies {what} {_growth(first)}."
             if "uantize" in first.node.op:
                 yield "A value that lies nearly halfway between two levels is rounded either way."
             yield from (f"{other.node.title} does so too, {_growth(other)}." for other in others)
             yield "No node is wrong, and any two engines will differ there." if is_noise else largest
-        elif any(output.total_error is not None and not output.ok for output in self.outputs):
+        elif not self.cause and any(output.total_error and not output.ok for output in self.outputs):
             yield largest
             yield "No node's own error is too large, and none magnifies one much: many small ones accumulate."
 

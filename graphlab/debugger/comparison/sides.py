@@ -138,6 +138,7 @@ class Side:
     """Where the other side has only a part of a tensor. The rest of it is the reference's."""
     dropped: Mapping[Value, tuple[str, Array]] = field(default_factory=dict)
     """For a tensor that goes on through a module which the graph lacks, that module's path and result."""
+    differing_inputs: Sequence[str] = ()
 
 
 def unseen(graph: Graph, tensors: Collection[Address]) -> list[Node | str]:

@@ -13,20 +13,18 @@ from graphlab.debugger.comparison.difference import distance
 from graphlab.ir.types import Array
 
 Region: TypeAlias = tuple[Any, ...]
-Sizes: TypeAlias = tuple[int, int]
-"""An axis's length in the larger run and in the smaller."""
+Cut: TypeAlias = tuple[int, int, int]
+"""An axis's length in the larger run and in the smaller, and where along it the smaller begins."""
 _MOST_TRIED = 64
 
 
 @dataclass(frozen=True)
 class Slicing:
-    """``starts`` says where along each such axis the smaller run begins."""
-
-    starts: dict[Sizes, int]
+    cuts: tuple[Cut, ...]
     ours_is_larger: bool
 
     def __str__(self) -> str:
-        spans = " and ".join(f"[{start}:{start + part}] of {whole}" for (whole, part), start in self.starts.items())
+        spans = " and ".join(f"[{start}:{start + part}] of {whole}" for whole, part, start in self.cuts)
         return f"The {'other side' if self.ours_is_larger else 'reference'}'s inputs are a slice: {spans}."
 
     def aligned(self, ours: Array, theirs: Array, is_fixed: bool = False) -> tuple[Array, Region | None] | None:
@@ -55,7 +53,7 @@ class Slicing:
         """The ways to cut an axis, which may be the sliced one merged with others, as a batch is with heads."""
         if length == kept:
             yield np.arange(length)
-        for (whole, part), start in self.starts.items():
+        for whole, part, start in self.cuts:
             if length != kept and length * part == kept * whole and not length % whole:
                 rest = length // whole
                 for outer in (size for size in range(1, rest + 1) if not rest % size):
@@ -68,18 +66,20 @@ def _with_rank(array: Array, rank: int) -> list[Array]:
     return [array] if array.ndim == rank else []
 
 
-def _places(large: Array, small: Array) -> list[dict[Sizes, int]]:
+def _places(large: Array, small: Array) -> list[frozenset[Cut]]:
     """Where ``small`` lies in ``large``."""
     found = []
-    for form in _with_rank(small, large.ndim):
-        sizes = list(zip(large.shape, form.shape, strict=True))
-        cut = list(dict.fromkeys(pair for pair in sizes if pair[0] != pair[1]))
-        for starts in product(*(range(whole - part + 1) for whole, part in cut)):
-            place = dict(zip(cut, starts, strict=True))
-            part = large[tuple(slice(place.get(pair, 0), place.get(pair, 0) + pair[1]) for pair in sizes)]
-            if part.flat[0] == form.flat[0].astype(large.dtype) and np.array_equal(part, form.astype(large.dtype)):
-                found.append(place)
+    for form in _with_rank(small.astype(large.dtype), large.ndim):
+        room = tuple(slice(max(whole - part + 1, 0)) for whole, part in zip(large.shape, form.shape, strict=True))
+        for starts in np.argwhere(large[room] == form.flat[0]).tolist():
+            axes = list(zip(large.shape, form.shape, starts, strict=True))
+            if np.array_equal(large[tuple(slice(start, start + part) for _, part, start in axes)], form):
+                found.append(frozenset(axis for axis in axes if axis[0] != axis[1]))
     return found
+
+
+def _go_together(first: frozenset[Cut], second: frozenset[Cut]) -> bool:
+    return first <= second or second <= first or not {cut[:2] for cut in first} & {cut[:2] for cut in second}
 
 
 def find_slicing(inputs: Iterable[tuple[Array, Array]], results: Iterable[tuple[Array, Array]]) -> Slicing | None:
@@ -87,10 +87,10 @@ def find_slicing(inputs: Iterable[tuple[Array, Array]], results: Iterable[tuple[
     pairs = [(ours, theirs) for ours, theirs in inputs if ours.size != theirs.size and ours.size and theirs.size]
     if not pairs:
         return None
-    is_larger, places = pairs[0][0].size > pairs[0][1].size, [dict[Sizes, int]()]
+    is_larger, places = pairs[0][0].size > pairs[0][1].size, [frozenset[Cut]()]
     for ours, theirs in pairs:
         found = _places(ours, theirs) if is_larger else _places(theirs, ours)
-        places = [old | new for old in places for new in found if old | new == new | old] or places
+        places = [old | new for old in places for new in found if _go_together(old, new)] or places
     if not places[0]:
         return None
     results = list(results)
@@ -99,4 +99,4 @@ def find_slicing(inputs: Iterable[tuple[Array, Array]], results: Iterable[tuple[
         fits = ((ours, slicing.aligned(ours, theirs)) for ours, theirs in results)
         return sum(distance(ours, fit[0]) for ours, fit in fits if fit)
 
-    return min((Slicing(place, is_larger) for place in places[::-1][:_MOST_TRIED]), key=misfit)
+    return min((Slicing(tuple(sorted(place)), is_larger) for place in places[::-1][:_MOST_TRIED]), key=misfit)

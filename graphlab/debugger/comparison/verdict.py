@@ -21,6 +21,7 @@ from graphlab.debugger.comparison.result import Comparison, NodeError, OutputErr
 from graphlab.debugger.comparison.sides import Reference, Side
 from graphlab.ir.errors import InputError
 from graphlab.ir.node import Value
+from graphlab.ir.phrases import some
 from graphlab.ir.types import Array
 from graphlab.runtime.plan import Feeds, Plan
 
@@ -48,8 +49,10 @@ def compare_with(
     reference = with_their_draws(reference, side)
     strict, loose, output_tolerance = (tolerance,) * 3 if tolerance is not None else _tolerances(reference, side)
     attribution = Attribution(reference, side, loose)
+    if attribution.left_out:
+        attribution = Attribution(reference, replace(side, tensors={**side.tensors, **attribution.left_out}), loose)
     outputs = list(_output_errors(attribution, reference.outputs, output_tolerance))
-    expected, found = _checked_outputs(reference, side)
+    expected, found = _shared(reference, side, reference.outputs), _shared(reference, side, side.outputs)
     comparison = Comparison(
         plan.graph,
         side.title,
@@ -63,7 +66,10 @@ def compare_with(
         power=metric.power,
         error=metric(expected, found) if found else None,
     )
-    if not comparison.culprits and any((output.total_error or 0) > strict for output in outputs):
+    if side.differing_inputs:
+        names = some(map(repr, side.differing_inputs), 4)
+        comparison = replace(comparison, cause=f"The two sides were given different values for {names}.")
+    elif not comparison.culprits and any((output.total_error or 0) > strict for output in outputs):
         magnifiers = find_magnifiers(attribution, relative(expected, found))
         comparison = replace(comparison, magnifiers=magnifiers, cause=_swapped(attribution, outputs))
     if checks_backend and plan.backend is not numpy:
@@ -97,15 +103,14 @@ def _tolerances(reference: Reference, side: Side) -> tuple[float, float, float]:
     return tolerance, tolerance, tolerance
 
 
-def _checked_outputs(reference: Reference, side: Side) -> tuple[list[Array], list[Array]]:
-    """Those that both sides have, as far as they both have them."""
-    expected, found = [], []
-    for value, ours, theirs in zip(reference.graph.output_values, reference.outputs, side.outputs, strict=True):
-        if theirs is not None:
-            region = side.regions.get((value, ()), ...)
-            expected.append(ours[region])
-            found.append(np.asarray(theirs)[region])
-    return expected, found
+def _shared(reference: Reference, side: Side, outputs: Sequence[Array | None]) -> list[Array]:
+    """The outputs, as far as the other side has them. If it has none, harm is measured on them all."""
+    is_shown = [theirs is not None for theirs in side.outputs]
+    return [
+        np.asarray(array)[side.regions.get((value, ()), ...)]
+        for value, array, shown in zip(reference.graph.output_values, outputs, is_shown, strict=True)
+        if array is not None and (shown or not any(is_shown))
+    ]
 
 
 def _outputs_on(plan: Plan, reference: Reference) -> list[Array]:
@@ -147,7 +152,9 @@ def _with_harm(attribution: Attribution, plan: Plan, metric: Metric) -> list[Nod
     """A mask that is merely another number far below zero is no error, unless the outputs feel it."""
     rows, tolerance = dict(attribution.rows), attribution.tolerance
     for node, plain, found in outputs_under(attribution.reference, plan.backend, attribution.changes):
-        rows[node] = replace(rows[node], harm=math.inf if found is None else metric(plain, found))
+        is_like = found is not None and all(a.shape == b.shape for a, b in zip(plain, found, strict=True))
+        pair = [_shared(attribution.reference, attribution.side, x) for x in (plain, found) if x and is_like]
+        rows[node] = replace(rows[node], harm=metric(*pair) if pair else math.inf)
         unmasked = attribution.apart_from_masks[node]
         if found is not None and unmasked <= tolerance and max(map(relative_error, plain, found)) <= tolerance:
             rows[node] = replace(rows[node], own_error=unmasked)

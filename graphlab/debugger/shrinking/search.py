@@ -14,7 +14,7 @@ from graphlab.backends import get_backend
 from graphlab.debugger.replay.itinerary import Stop
 from graphlab.debugger.replay.nesting import gives_its_bodies_results
 from graphlab.debugger.shrinking.cases import Case, leaf_arrays, refilled
-from graphlab.ir.errors import GraphlabError, InputError
+from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
 from graphlab.ir.phrases import counted
@@ -67,7 +67,7 @@ class _Search:
             self.bar.update()
             if not (graph.output_values and self.fails(graph, inputs)):
                 return False
-        except (GraphlabError, ArithmeticError, LookupError, RuntimeError, TypeError, ValueError):
+        except Exception:
             return False
         self.best = graph
         self.bar.set_postfix(nodes=sum(1 for _ in graph.walk()), refresh=False)

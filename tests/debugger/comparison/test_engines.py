@@ -109,3 +109,30 @@ def test_a_shape_that_follows_from_a_draw_raises_no_alarm(engine):
 def test_a_function_that_is_no_engine_is_explained(network, engine, message):
     with pytest.raises(gl.GraphlabError, match=message):
         gl.compare(*network, against=engine)
+
+
+@pytest.mark.parametrize("op", ["BatchNormalization", "MaxPool", "Add", "Gemm"])
+def test_an_engine_of_one_output_is_given_parts_of_the_model(network, op):
+    def narrow(path, inputs):
+        assert len(gl.load(path).outputs) == 1
+        return faulty_engines.wrong_at(op)(path, inputs)
+
+    (culprit,) = gl.compare(*network, against=narrow).culprits
+    assert (culprit.node.op, culprit.covers) == (op, ())
+
+
+def test_a_fault_in_the_work_on_a_weight_is_that_nodes():
+    graph = graph_from("(float[1, 2] x) => (float[1, 2] y) { soft = Sigmoid(w)  y = MatMul(x, soft) }", w=np.eye(2))
+    assert names(gl.compare(graph, [[[1, 2]]], against=faulty_engines.wrong_at("Sigmoid"))) == ["soft"]
+
+
+def test_a_layer_that_rounds_its_own_input_has_the_harm_that_the_outputs_show(rng, tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    graph = graph_from(
+        "(float[N, 8] x) => (float[N, 8] y) { t = Tanh(x)  y = MatMul(t, w) }", w=rng.normal(size=(8, 8))
+    )
+    graph.save(tmp_path / "float.onnx")
+    quantize_dynamic(tmp_path / "float.onnx", tmp_path / "int8.onnx")
+    comparison = gl.compare(graph, [rng.normal(size=(8, 8))], against=tmp_path / "int8.onnx")
+    assert names(comparison) == ["y"] and comparison.culprits[0].harm == pytest.approx(comparison.error, rel=1e-2)

@@ -222,3 +222,55 @@ def test_a_loop_along_the_sliced_axis_is_aligned_by_iteration(backend, rng):
     rows, _ = gl.sym.contrib.foreach(lambda x, h: (gl.sym.sin(x), h), gl.sym.var("x"), gl.sym.zeros(1))
     x = rng.normal(size=(6, 2)).astype("f")
     assert gl.compare(rows, [x], against={"x": x[4:]}).ok
+
+
+def test_a_slice_may_cut_two_axes_of_one_length(backend, rng):
+    x = rng.normal(size=(4, 4, 3)).astype("f")
+    assert gl.compare(gl.sym.softmax(gl.sym.var("x")), [x], against={"x": x[1:2, 3:4]}).ok
+
+
+def test_harm_is_measured_on_the_slice(backend, rng, weights):
+    x = rng.normal(size=(8, 16)).astype("f")
+    comparison = gl.compare(graph_from(LAYERS.replace("Tanh", "Softmax<axis=0>"), **weights), [x], {"x": x[2:3]})
+    assert comparison.culprits[0].harm == pytest.approx(comparison.error, rel=1e-3)
+
+
+def test_numbered_names_that_have_shifted_are_not_trusted(backend):
+    signature = "(float[3] x) => (float[3] y)"
+    graph = graph_from(
+        signature + "{ add = Add(x, zero)  add_1 = Add(add, x)  add_2 = Add(add_1, one)  y = Mul(add_1, add_2) }",
+        zero=0,
+        one=1,
+    )
+    other = graph_from(signature + "{ add = Add(x, x)  add_1 = Add(add, one)  y = Mul(add, add_1) }", one=1)
+    assert not any(row.node.name in ("add_1", "add_2", "y") for row in gl.compare(graph, [[1, 2, 3]], other).culprits)
+
+
+def test_different_inputs_are_named_first(backend, rng, weights):
+    x = rng.normal(size=(8, 16)).astype("f")
+    verdict = gl.compare(graph_from(LAYERS, **weights), [x], against={"x": x * 255}).verdict
+    assert verdict.startswith("The two sides were given different values for 'x'")
+
+
+def test_an_output_far_below_zero_is_no_mask():
+    graph = gl.sym.negative(gl.sym.var("x"), name="y")
+    assert gl.compare(graph, [[2e4, 4e4]], against={"y": [-1e4, -2e4]}).culprits[0].harm == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(("factor", "rate", "ok"), [(2, 0.5, True), (1, 0.5, False), (-2, 0.5, False), (2, 0.9, False)])
+def test_a_dropouts_draw_is_taken_only_if_it_scales_and_drops_as_it_should(rng, factor, rate, ok):
+    x = rng.normal(size=400).astype("f")
+    dump = {"y": factor * x * (rng.random(400) > rate)}
+    assert gl.compare(gl.sym.Dropout(gl.sym.var("x"), p=0.5, name="y"), [x], dump, training=True).ok == ok
+
+
+@pytest.mark.parametrize(("drawn", "ok"), [(0.999, True), (150, False)])
+def test_one_random_number_must_lie_in_its_range(drawn, ok):
+    graph = graph_from("(float[1] x) => (float[1] y) { y = RandomUniformLike(x) }")
+    assert gl.compare(graph, [[0]], against={"y": np.float32([drawn])}).ok == ok
+
+
+def test_a_hidden_dropout_that_is_left_out_is_the_culprit(rng):
+    graph, x = gl.sym.tanh(gl.sym.Dropout(gl.sym.var("x"), p=0.5, name="drop"), name="y"), rng.random(50, "f")
+    comparison = gl.compare(graph, [x], against={"y": np.tanh(x)}, training=True)
+    assert names(comparison) == ["drop"] and "leaves it out" in comparison.verdict

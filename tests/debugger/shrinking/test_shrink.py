@@ -91,3 +91,11 @@ def test_a_test_that_passes_or_is_no_function_is_an_error(network):
     for fails, message in ((gl.find_nan, "does not fail"), (None, "must be a function"), (gl.compare, r"\.ok")):
         with pytest.raises(gl.GraphlabError, match=message):
             gl.shrink(*network, fails)
+
+
+def test_a_smaller_graph_on_which_the_test_raises_does_not_fail(network):
+    def fails(graph, inputs):
+        assert graph.find("pool")
+        return True
+
+    assert [node.name for node in gl.shrink(*network, fails).nodes] == ["pool"]

@@ -6,19 +6,21 @@ One from inside comes out flat, with all its iterations end to end.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import count
 from typing import Any
 
 import numpy as np
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
-from graphlab.debugger.comparison.engines.model_file import bodies_of
+from graphlab.debugger.comparison.engines.model_file import all_graphs, bodies_of
 from graphlab.debugger.comparison.sides import Reference
 from graphlab.debugger.replay.nesting import Address
 from graphlab.formats.onnx.writer.emitter import describe
 from graphlab.ir.node import Value
 from graphlab.ir.types import Array
+
+_ANY = np.array([-1])
 
 
 class Exposure:
@@ -124,7 +126,19 @@ class Exposure:
         return {name: self._flat(graph, output) for name, output in found.items()}
 
 
-_ANY = np.array([-1])
+def cut_down_to(graph: GraphProto, names: Iterable[str]) -> None:
+    """Leave only the nodes and weights that these tensors need, and no outputs."""
+    needed = set(names)
+    for position, node in reversed(list(enumerate(graph.node))):
+        if needed.isdisjoint(node.output):
+            del graph.node[position]
+        else:
+            inner = (other for body in bodies_of(node) for part in all_graphs(body) for other in part.node)
+            needed.update(node.input, *(other.input for other in inner))
+    for position, weight in reversed(list(enumerate(graph.initializer))):
+        if weight.name not in needed and all(weight.name != given.name for given in graph.input):
+            del graph.initializer[position]
+    del graph.output[:]
 
 
 def _fill_outputs(node: NodeProto, length: int) -> None:
