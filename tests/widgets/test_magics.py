@@ -32,6 +32,12 @@ def test_a_cell_is_recorded_with_its_names_and_lines(shell):
     assert (graph.node("hidden").source.line, graph.node("hidden").source.text) == (3, "hidden = gl.nd.relu(data)")
 
 
+def test_inputs_may_be_the_bare_path_of_an_npz_file(shell, tmp_path):
+    np.savez("bad.npz", x=np.float32([-1]))
+    for path in ("bad.npz", tmp_path / "bad.npz"):
+        assert shell.run_line_magic("graph", f"nan net {path}").result.node.name == "log"
+
+
 def test_a_failing_cell_fails_and_keeps_its_partial_graph(shell, capsys):
     assert not shell.run_cell("%%graph g\nh = gl.nd.ones((2, 3)) * 2\nscores = gl.nd.dot(h, h)").success
     assert shell.user_ns["g"].nodes[-1].name == "scores"

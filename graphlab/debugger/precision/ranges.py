@@ -119,14 +119,11 @@ class Ranges(Displayable):
 
 
 def each_batch(graph: Graph, batches: Iterable[Any], title: str) -> Iterator[tuple[int, Feeds]]:
-    """The number and the feeds of each batch. There must be one."""
-    number = -1
+    """The number and the feeds of each batch."""
     for number, inputs in enumerate(with_progress(batches, title)):
         with in_batch(number):
             feeds = feeds_for(graph, inputs)
         yield number, feeds
-    if number < 0:
-        raise InputError("there are no batches: the iterable is empty, or is a generator that was used up")
 
 
 @contextmanager
@@ -176,6 +173,8 @@ def measure_ranges(plan: Plan, batches: Iterable[Any]) -> Ranges:
                 peaks[value] = peak, number
         if snapshot is None or _interest(peaks, number) > _interest(peaks, snapshot.batch):
             snapshot = Snapshot.take(plan, feeds, batch=number)
+    if not any(distribution.count for distribution in distributions.values()):
+        raise InputError("nothing was measured: this graph computes no number on these batches")
     rows = []
     for value, distribution in distributions.items():
         node, operand = value.producer, operands.found.get(value)

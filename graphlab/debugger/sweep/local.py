@@ -13,17 +13,21 @@ Check: TypeAlias = Callable[[Any, Any], Any]
 
 
 def with_progress(batches: Iterable[Any], title: str) -> Iterator[Any]:
-    """The batches, one at a time, with a progress bar once they have taken a moment."""
+    """The batches, one at a time, with a progress bar once they have taken a moment. There must be one."""
     from tqdm.auto import tqdm
 
     if isinstance(batches, Mapping | str) or not isinstance(batches, Iterable) or hasattr(batches, "shape"):
         raise InputError(
             f"batches must be an iterable of inputs, not one {type(batches).__name__}; put a single batch in a list"
         )
+    is_empty = True
     with tqdm(desc=title, total=_length(batches), unit="batch", leave=False, delay=0.5) as bar:
         for batch in batches:
+            is_empty = False
             yield batch
             bar.update()
+    if is_empty:
+        raise InputError("there are no batches: the iterable is empty, or is a generator that was used up")
 
 
 def _length(batches: Iterable[Any]) -> int | None:

@@ -98,3 +98,8 @@ def test_an_input_that_overflows_makes_its_reader_unsafe_inside_a_loop_too(backe
     y, _ = gl.sym.contrib.foreach(lambda row, _: (gl.sym.log(row, name="log"), []), x, [])
     assert unsafe(y, np.float32([[2], [1e6]])) == ["log"]
     assert unsafe(y, np.float32([[2], [6e4]])) == []
+
+
+def test_batches_without_a_number_are_an_error():
+    with pytest.raises(gl.GraphlabError, match="nothing was measured"):
+        gl.ranges(gl.sym.exp(gl.sym.var("x")), [{"x": np.ones(0)}])

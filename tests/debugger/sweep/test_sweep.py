@@ -43,6 +43,7 @@ def test_no_batch_outlives_its_check_even_if_that_raises():
     [
         ((gl.run, logarithm(), {"x": [1.0]}), "put a single batch in a list"),
         ((logarithm(), gl.run, []), "the check comes first"),
+        ((gl.find_nan, logarithm(), iter(())), "there are no batches"),
         ((gl.run, logarithm(), [], "a cluster"), "must be a dask"),
     ],
 )
