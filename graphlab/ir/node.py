@@ -35,6 +35,8 @@ class Operator:
     measured_inputs: tuple[int, ...] = ()
     """The positions of the inputs from which it takes only a shape or an element type."""
     gives_float_indices: bool = False
+    takes_missing_values: bool = False
+    """Whether a NaN in its input means that a value is missing, and so is no fault."""
     rounds_to_levels: bool = False
     """Its result is its first input, rounded to the nearest level of a grid that the others describe."""
     differentiates: bool = False

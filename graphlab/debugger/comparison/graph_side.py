@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+
+import numpy as np
 
 from graphlab.debugger.comparison.difference import relative_error
 from graphlab.debugger.comparison.matching import Matching, all_values, best_matching
@@ -32,6 +34,9 @@ def graph_side(
     except GraphlabError as error:
         error.message = f"on the side of against=, {error.message}"
         raise
+    for value, other in zip(ours.output_values, matching.outputs, strict=True):
+        if other and other.producer and list(value.column_labels) != list(other.column_labels) != []:
+            run.tensors[other, ()] = _by_label(run.tensors[other, ()], other.column_labels, value.column_labels)
     outputs = [other and run.array((other, ())) for other in matching.outputs]
     inputs = [(leaf, run.feeds[other]) for leaf in reference.feeds if (other := matching.partner(leaf)) in run.feeds]
     results = [(mine, other) for mine, other in zip(reference.outputs, outputs, strict=True) if other is not None]
@@ -66,6 +71,13 @@ def graph_side(
         regions,
         differing_inputs=differing,
     )
+
+
+def _by_label(table: Array, labels: Sequence[str | int], wanted: Sequence[str | int]) -> Array:
+    """Its columns in the ``wanted`` order, with NaN for a label that it lacks, and then any that are not wanted."""
+    columns = dict(zip(labels, table.T, strict=True))
+    lacking = np.full(len(table), np.nan, table.dtype)
+    return np.stack([*(columns.pop(label, lacking) for label in wanted), *columns.values()], -1)
 
 
 def _agree(ours: Array, theirs: Array | None) -> bool:

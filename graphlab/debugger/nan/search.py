@@ -176,6 +176,8 @@ class _Search:
             self.reached[spoiling.mark] = f"output {spoiling.output!r}", spoiling.trail
         mark = min(self.reached, key=tracer.priority, default=tracer.first_nan)
         mark = self._masked_at_once() if mark is None else mark
+        if mark is not None and not (self.reached or failure) and self._is_missing_value(mark):
+            mark = None
         engine = self.execution.plan.backend.name
         checked = f"Checked on {engine}: {counted(self.values, 'value')}"
         checked += f" and {counted(self.gradients, 'gradient')}." if self.gradients else "."
@@ -290,6 +292,15 @@ class _Search:
                 array = self.execution.on_host(array)
                 return self.tracer.bear(None, leaf, array, np.isnan(array))
         return None
+
+    def _is_missing_value(self, mark: int) -> bool:
+        """Whether it is an input's NaN, whose way ends at a node that takes it to mean so."""
+        birth, trail = self.tracer.births[mark], self.tracer.latest.get(mark)
+        readers = [
+            node for value in (trail.position.node.outputs if trail else [birth.value]) for node in value.consumers
+        ]
+        is_given = birth.position is None and birth.value.kind == "input"
+        return is_given and any(node.operator.takes_missing_values for node in readers)
 
     def _is_in_head(self, birth: Birth) -> bool:
         if not (self.backward and birth.position and birth.position.phase == "backward"):

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 import graphlab as gl
@@ -136,3 +137,25 @@ def test_a_layer_that_rounds_its_own_input_has_the_harm_that_the_outputs_show(rn
     quantize_dynamic(tmp_path / "float.onnx", tmp_path / "int8.onnx")
     comparison = gl.compare(graph, [rng.normal(size=(8, 8))], against=tmp_path / "int8.onnx")
     assert names(comparison) == ["y"] and comparison.culprits[0].harm == pytest.approx(comparison.error, rel=1e-2)
+
+
+def of_any_kind(text):
+    return gl.load(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 1]> g {text}'))
+
+
+@pytest.mark.parametrize("engine", ["onnxruntime", faulty_engines.honest])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[3, 2] x) => (seq(float[1, 2]) y) { y = SplitToSequence(x) }",
+        "(seq(float[2]) x) => (float[N] y) { y = ConcatFromSequence<axis=0>(x) }",
+    ],
+)
+def test_sequences_go_to_an_engine_and_come_back(rng, engine, text):
+    assert gl.compare(of_any_kind(text), [rng.random((3, 2), "f")], against=engine).ok
+
+
+@pytest.mark.parametrize(("labels", "ok"), [('"a", "b"', True), ('"b", "a"', False), ('"a", "c"', False)])
+def test_dictionaries_are_compared_by_their_labels(labels, ok):
+    text = "(float[N, 2] x) => (seq(map(string, float)) y) { y = ai.onnx.ml.ZipMap<classlabels_strings=[%s]>(x) }"
+    assert gl.compare(of_any_kind(text % '"a", "b"'), [[[0.1, 0.9]]], against=of_any_kind(text % labels)).ok == ok

@@ -260,3 +260,10 @@ def test_a_nan_that_is_masked_among_constants_or_in_a_fused_step_is_still_seen(b
     assert gl.find_nan(graph, {"x": [1, 2]}).node is graph.nodes[0]
     x = np.linspace(-1, 1, 1 << 14, dtype="f")
     assert gl.find_nan(gl.trace(lambda x: np.where(x > 0, np.sqrt(x * 2), x), x)).node.op == "sqrt"
+
+
+@pytest.mark.parametrize(("first", "x", "is_found"), [("Abs", np.nan, False), ("Sqrt", -1, True)])
+def test_a_missing_value_that_is_imputed_is_no_finding_but_a_nan_that_is_made_is(first, x, is_found):
+    text = f"""<ir_version: 9, opset_import: ["": 19, "ai.onnx.ml": 1]> model (float[1, 2] x) => (float[1, 2] y) {{
+        h = {first}(x)  y = ai.onnx.ml.Imputer<imputed_value_floats=[0.0], replaced_value_float: float = nan>(h) }}"""
+    assert bool(gl.find_nan(onnx.parser.parse_model(text), [[[1, x]]])) == is_found

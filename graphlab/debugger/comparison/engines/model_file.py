@@ -15,6 +15,7 @@ import onnx
 
 from graphlab.debugger.comparison.matching import all_values
 from graphlab.formats.files import save
+from graphlab.formats.onnx.header import item_code
 from graphlab.ir.constant import Constant
 from graphlab.ir.copying import Copier
 from graphlab.ir.graph import Graph
@@ -90,12 +91,17 @@ class ModelFile:
 
     def arguments(self) -> dict[str, Any]:
         """Copies of the inputs, as an engine takes them."""
-        return {name: dict(x.tolist()) if is_map(x.dtype) else x.copy() for name, x in self.inputs.items()}
+        return {
+            name: dict(x.tolist()) if is_map(x.dtype) else list(x.copy()) if item_code(self.values[name]) else x.copy()
+            for name, x in self.inputs.items()
+        }
 
     def as_tensor(self, name: str, result: Any) -> Any:
         """An engine's output in the form that graphlab's tensors have: a table for dictionaries, and NumPy's text."""
         if name in self.values and (labels := self.values[name].column_labels) and isinstance(result, list):
             return np.array([[row[label] for label in labels] for row in result], np.float32).reshape(-1, len(labels))
+        if isinstance(result, list) and len({getattr(item, "shape", ()) for item in result}) <= 1:  # A sequence.
+            result = np.array(result)
         return result.astype(str) if isinstance(result, np.ndarray) and result.dtype == object else result
 
     def read(self) -> onnx.ModelProto:

@@ -39,7 +39,7 @@ def _per_feature(numbers: Sequence[float], x: Tensor) -> Tensor:
     return core.constant(numbers, x.dtype).along(axis, x.ndim)
 
 
-@ml_op("Imputer")
+@ml_op("Imputer", takes_missing_values=True)
 def impute(
     x: Tensor,
     *,

@@ -67,7 +67,7 @@ def _scores(x: Tensor, forest: Forest, count: int, aggregate: str) -> Tensor:
     return _aggregated(_leaves(x, forest), forest, forest.weights.astype(x.dtype), count, aggregate)
 
 
-@ml_op("TreeEnsemble")
+@ml_op("TreeEnsemble", takes_missing_values=True)
 def tree_ensemble(
     x: Tensor, *, n_targets: int = 1, aggregate_function: int = 1, post_transform: int = 0, **attrs: Any
 ) -> Tensor:
@@ -76,7 +76,7 @@ def tree_ensemble(
     return transformed(_scores(x, forest_of(attrs), n_targets, aggregate), transform).astype(x.dtype)
 
 
-@ml_op("TreeEnsembleRegressor")
+@ml_op("TreeEnsembleRegressor", takes_missing_values=True)
 def tree_regressor(
     x: Tensor, *, n_targets: int = 1, aggregate_function: str = "SUM", post_transform: str = "NONE", **attrs: Any
 ) -> Tensor:
@@ -85,7 +85,7 @@ def tree_regressor(
     return transformed(scores, post_transform).astype(np.float32)
 
 
-@ml_op("TreeEnsembleClassifier")
+@ml_op("TreeEnsembleClassifier", takes_missing_values=True)
 def tree_classifier(
     x: Tensor,
     *,
