@@ -5,6 +5,7 @@ A value is read from the step that stores it. Where none does, it is recomputed 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from graphlab.debugger.replay.player import Player
 from graphlab.debugger.replay.store import DEFAULT_BUDGET, Held, Memory
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Origin, Value
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, TensorType
 from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.plan import Feeds, Plan, Run
 
@@ -58,8 +59,9 @@ class Execution:
         self.failure: Failure | None = None
         """The earliest failure that is known so far."""
         self._edited = {(edit.value, edit.iteration): Held(edit.array) for edit in edits}
-        self._courses: RecentCache[Course] = RecentCache(1024)
+        self._courses: RecentCache[list[Course]] = RecentCache(1024)
         self._trips: dict[Node, tuple[Iteration, int]] = {}
+        self._slice_types: dict[Value, TensorType] = {}
         self._is_finished = False
         self._cleared: tuple[int, ...] = ()
         self._key = object()
@@ -135,7 +137,7 @@ class Execution:
         if value.producer is None and value not in self.nesting.ports:
             return Held(self.feeds[value] if value in self.feeds else value.constant and value.constant.array())
         maker = self._maker(value, iteration)
-        if not maker.has_failed_by(value, iteration):
+        if not (maker.has_failed_by(value, iteration) or maker._is_interpreted(value)):
             held = maker._attempt(partial(maker.player.read, Origin(value), iteration, keep))
         return held or self.memory.tensors.get((maker._key, value, iteration))
 
@@ -197,14 +199,22 @@ class Execution:
         else:
             whole = yield source
             held = Held(row(whole.array).copy(), whole.recomputed)
-        type = self._attempt(partial(self.player.type, leaf))
+        if self._is_interpreted(leaf):
+            if leaf not in self._slice_types:
+                self._course(self.nesting.levels(leaf)[-1].holder, iteration[:-1], 1)
+            type = self._slice_types.get(leaf)
+        else:
+            type = self._attempt(partial(self.player.type, leaf))
         return replace(held, array=held.array.reshape(type.shape)) if type and type.size == held.array.size else held
+
+    def _is_interpreted(self, thing: Node | Value) -> bool:
+        return bool(self._attempt(partial(self.player.interprets, thing)))
 
     def _row_in_place(self, value: Value, iteration: Iteration, row: Callable[[Array], Array]) -> Held | None:
         """A row of a tensor that is too large to keep a copy of."""
         value, iteration = self.nesting.uncaptured(value, iteration)
         maker = self._maker(value, iteration)
-        type = maker._attempt(partial(maker.player.type, value))
+        type = None if maker._is_interpreted(value) else maker._attempt(partial(maker.player.type, value))
         if not type or type.nbytes < self.memory.tensors.capacity or (value, iteration) in self._edited:
             return None
         return maker._attempt(partial(maker.player.read, Origin(value), iteration, False, row))
@@ -216,27 +226,35 @@ class Execution:
             error.loops = [(level.holder, next(indices) if level.repeats else None) for level in levels]
         return error
 
-    def _interpret(self, node: Node, arrays: list[Array | None], outer: Iteration) -> tuple[Course, list[Array] | None]:
+    def _interpret(
+        self, node: Node, arrays: list[Array | None], outer: Iteration, horizon: float = math.inf
+    ) -> tuple[Course, list[Array] | None]:
         def run_body(number: int, index: Iteration, given: Mapping[Value, Array]) -> list[Array]:
             iteration, graph = outer + index, node.bodies[number].graph
             for leaf, array in given.items():
                 if self.nesting.ports[leaf].role in ("slice", "counter"):
                     self.memory.tensors.put((self._key, leaf, iteration), Held(array))
+                    self._slice_types[leaf] = TensorType.of(array)
             return [self.on_host(self.value(output, iteration).array) for output in graph.output_values]
 
-        return interpret(node, arrays, run_body)
+        return interpret(node, arrays, run_body, horizon)
 
-    def _course(self, holder: Node, outer: Iteration) -> Course:
-        def follow() -> Course:
+    def _course(self, holder: Node, outer: Iteration, index: float = math.inf) -> Course:
+        """At least as far as iteration ``index``. One that stops short is followed anew, twice as far."""
+
+        def follow(horizon: float) -> Course:
             try:
-                course, _ = self._interpret(holder, self.inputs(holder, outer), outer)
+                course, _ = self._interpret(holder, self.inputs(holder, outer), outer, horizon)
             except GraphlabError as error:
                 return Course([0] * len(holder.bodies), error=error)
             if course.error:
                 self._located(course.error, holder, outer)
             return course
 
-        return self._courses.get((holder, outer), follow)
+        known = self._courses.get((holder, outer), list)
+        if not known or known[0].horizon < index:
+            known[:] = [follow(max(index, 2 * known[0].horizon) if known else index)]
+        return known[0]
 
     def runs(self, holder: Node, number: int, iteration: Iteration) -> bool:
         """Whether a body runs. ``iteration`` is that of the nodes inside it, and the bodies around it must run."""
@@ -250,7 +268,7 @@ class Execution:
                 return index < min(trips + number, core.attrs["length"])
             if (enters := self._attempt(partial(self.player.enters, holder, number, iteration))) is not None:
                 return enters
-        return index < self._course(holder, outer).runs[number]
+        return index < self._course(holder, outer, index).runs[number]
 
     def trips(self, loop: Node, outer: Iteration = ()) -> int:
         """How often a loop's step begins."""
@@ -282,7 +300,7 @@ class Execution:
         return all(core and len(core.bodies) == 1 and not core.attrs["counted"] for core in cores.values())
 
     def _core(self, holder: Node) -> Node | None:
-        index = self._attempt(partial(self.player.index, holder))
+        index = None if self._is_interpreted(holder) else self._attempt(partial(self.player.index, holder))
         return index.controls[holder][1] if index and holder in index.controls else None
 
     def reach(self, node: Node, iteration: Iteration) -> None:
@@ -290,7 +308,14 @@ class Execution:
         rank = self.nesting.rank(node, iteration)
         if rank <= self._cleared or self.failure or self._is_finished:
             return
-        self._attempt(partial(self.player.run_through, node, iteration, "forward"))
+        if self.nesting.levels(node) and self._is_interpreted(node):
+            try:
+                for value in node.outputs:
+                    self.value(value, iteration)
+            except GraphlabError:
+                self.finish()
+        else:
+            self._attempt(partial(self.player.run_through, node, iteration, "forward"))
         if any(self.nesting.index[broken] <= rank[0] for broken in self.run.errors):
             self.finish()
         self._cleared = rank

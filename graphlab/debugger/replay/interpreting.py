@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,14 +24,17 @@ class Course:
 
     runs: list[int]
     error: GraphlabError | None = None
+    horizon: float = math.inf
+    """It was followed only until this iteration began."""
 
 
 class _Interpreter(Lowering):
     """Interprets a node as a plan does, but has ``run_body`` run its bodies, and counts those runs."""
 
-    def __init__(self, node: Node, run_body: BodyRunner) -> None:
+    def __init__(self, node: Node, run_body: BodyRunner, horizon: float) -> None:
         super().__init__(Options())
         self.course, self._run_body, self._is_over = Course([0] * len(node.bodies)), run_body, False
+        self._horizon = horizon
 
     def inline(
         self, node: Node, number: int, keys: Keys, inputs: Sequence[Tensor | None], counter: Tensor | None
@@ -42,14 +46,19 @@ class _Interpreter(Lowering):
         given = {leaf: tensor.known() for leaf, tensor in pairs if tensor is not None}
         if not self._is_over:  # A loop that never runs still tries its step, to learn its shapes.
             self.course.runs[number] = max(self.course.runs[number], index + 1)
+        if body.repeats and not number and index >= self._horizon:
+            self.course.horizon = index
+            raise Unanswered
         outputs = self._run_body(number, (index,) * body.repeats, given)
         self._is_over |= body.repeats and number == 1 and not outputs[0].all()
         return [constant(output) for output in outputs]
 
 
-def interpret(node: Node, arrays: Sequence[Array | None], run_body: BodyRunner) -> tuple[Course, list[Array] | None]:
-    """The course, and the node's outputs. There are none after an error, nor for a loop over nothing."""
-    interpreter = _Interpreter(node, run_body)
+def interpret(
+    node: Node, arrays: Sequence[Array | None], run_body: BodyRunner, horizon: float = math.inf
+) -> tuple[Course, list[Array] | None]:
+    """The course, and the node's outputs. There are none after an error, at the ``horizon``, or over nothing."""
+    interpreter = _Interpreter(node, run_body, horizon)
     try:
         with interpreter.builder, suppress(Unanswered):
             for value, array in zip(node.inputs, arrays, strict=True):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
@@ -30,6 +30,7 @@ class _Stage:
     frame: Frame
     index: OriginIndex
     later: frozenset[Node]
+    interpreted: Collection[Node]
     key: object
     cursor: Cursor | None = None
 
@@ -66,6 +67,18 @@ class Player:
 
     def index(self, thing: Node | Value) -> OriginIndex:
         return self._stage(thing).index
+
+    def interprets(self, thing: Node | Value) -> bool:
+        """Whether it is, or lies in, control flow that has no step. To find that out does not run it."""
+        levels, number = self._nesting.levels(thing), 0
+        node = levels[0].holder if levels else thing
+        while isinstance(node, Node) and node.bodies:
+            if node in (stage := self._numbered(number)).interpreted:
+                return True
+            if node not in stage.later:
+                break
+            number += 1
+        return False
 
     def type(self, value: Value) -> TensorType | None:
         return self._stage(value).lowered.types.get(value)
@@ -141,9 +154,8 @@ class Player:
                 self._proceed()
             stretch, frame = self.run.stretches[number], self.run.frames[number]
             later = frozenset(stretch.lowered.remaining if stretch.lowered.questions else ())
-            self._stages.append(
-                _Stage(stretch.lowered, frame, index_of(stretch.program, self._nesting), later, object())
-            )
+            index = index_of(stretch.program, self._nesting)
+            self._stages.append(_Stage(stretch.lowered, frame, index, later, stretch.lowered.interpreted, object()))
         return self._stages[number]
 
     def _proceed(self) -> None:

@@ -6,6 +6,7 @@ from graphlab.debugger.stepping.debugger import Debugger
 from tests.debugger.debugged_graphs import (
     collatz,
     conv_block,
+    onnx_graph,
     place,
     recurrence,
     recurrence_inputs,
@@ -158,3 +159,20 @@ def test_stepping_through_a_model_runs_each_node_once(backend):
     while d.step():
         d.value(d.position.node)
     assert len(calls) == 40
+
+
+def test_stepping_into_a_loop_whose_state_grows_runs_only_as_far_as_it_goes(backend, monkeypatch):
+    graph = onnx_graph(
+        """g (float[1] x, int64 count) => (float[N] y) {
+            y = Loop(count, , x) <body = step (int64 i, bool on, float[N] h) => (bool on2, float[M] h2) {
+                on2 = Identity(on)  [wave] wave = Sin(x)  [longer] h2 = Concat<axis=0>(h, wave) }> }"""
+    )
+    calls, concatenate = [], np.concatenate
+    monkeypatch.setattr(np, "concatenate", lambda *parts, **rest: calls.append(1) or concatenate(*parts, **rest))
+    d = gl.debug(graph, {"x": [1], "count": np.array(500)})
+    d.break_at("longer", iteration=5)
+    assert d.resume().iteration == (5,) and d.value("longer", 5).shape == (7,)
+    gl.show(d).close()
+    assert 6 <= len(calls) < 30
+    d.clear()
+    assert d.resume() is None and d.outputs[0].shape == (501,)
