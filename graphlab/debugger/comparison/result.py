@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+from graphlab.debugger.comparison.exhibits import Exhibit
 from graphlab.debugger.comparison.hidden import Magnifier
+from graphlab.debugger.replay.nesting import Address
 from graphlab.debugger.replay.snapshot import Snapshot
 from graphlab.debugger.tables import listed, text_table
 from graphlab.ir.display import Displayable
@@ -86,6 +88,7 @@ class Comparison(Displayable):
     backend: str | None = None
     """Another backend whose outputs were checked too."""
     snapshot: Snapshot | None = None
+    exhibits: Mapping[Address, Exhibit] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         raise NoTruthValue("a comparison is neither true nor false; use its .ok")

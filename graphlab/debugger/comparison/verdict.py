@@ -13,6 +13,7 @@ from graphlab.backends import get_backend
 from graphlab.debugger.comparison.attribution import Attribution
 from graphlab.debugger.comparison.difference import relative_error
 from graphlab.debugger.comparison.draws import with_their_draws
+from graphlab.debugger.comparison.exhibits import exhibits
 from graphlab.debugger.comparison.graph_side import graph_side
 from graphlab.debugger.comparison.harm import outputs_under
 from graphlab.debugger.comparison.magnifying import find_magnifiers
@@ -72,6 +73,7 @@ def compare_with(
     elif not comparison.culprits and any((output.total_error or 0) > strict for output in outputs):
         magnifiers = find_magnifiers(attribution, relative(expected, found))
         comparison = replace(comparison, magnifiers=magnifiers, cause=_swapped(attribution, outputs))
+    comparison = replace(comparison, exhibits=exhibits(reference, side, comparison.rows))
     if checks_backend and plan.backend is not numpy:
         ours = list(_output_errors(attribution, _outputs_on(plan, reference), output_tolerance))
         worse = [max(pair, key=lambda output: output.total_error or 0) for pair in zip(outputs, ours, strict=True)]

@@ -31,11 +31,15 @@ class Snapshot:
     ) -> Snapshot:
         """Of the run that ``plan`` would make next."""
         settings = plan.backend.name, plan.options.training, peek_stream(plan.graph)
-        if not _keeps_arrays.get():
+        if not keeps_arrays():
             return Snapshot(*settings)
         examples = plan.graph.examples
         copies = {leaf: array if array is examples.get(leaf) else array.copy() for leaf, array in feeds.items()}
         return Snapshot(*settings, copies, heads, batch)
+
+
+def keeps_arrays() -> bool:
+    return _keeps_arrays.get()
 
 
 @contextmanager

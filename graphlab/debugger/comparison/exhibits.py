@@ -1,0 +1,57 @@
+"""What a comparison keeps of both sides' tensors, so that they can be shown beside each other later."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphlab.debugger.comparison.sides import Reference, Side
+from graphlab.debugger.replay.nesting import Address
+from graphlab.debugger.replay.snapshot import keeps_arrays
+from graphlab.ir.types import Array, is_numeric
+
+if TYPE_CHECKING:
+    from graphlab.debugger.comparison.result import NodeError
+
+BUDGET = 1 << 27
+_OVERHEAD = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Exhibit:
+    """One tensor on both sides. Unless it ``is_whole``, each side has only its least and its greatest element."""
+
+    ours: Array
+    theirs: Array
+    is_whole: bool = True
+    is_partial: bool = False
+    """Whether the other side has only a part of the tensor, to which both were cut."""
+
+
+def exhibits(reference: Reference, side: Side, rows: Sequence[NodeError]) -> dict[Address, Exhibit]:
+    """The results of the rows that do most harm come first, and the other iterations of loops last."""
+    if not keeps_arrays():
+        return {}
+    ranked = sorted(rows, key=lambda row: (-(row.harm or 0), -row.own_error))
+    worst = dict.fromkeys((value, row.iteration) for row in ranked for value in row.node.outputs)
+    kept, room = {}, BUDGET
+    for address in worst | dict.fromkeys(side.tensors):
+        ours, theirs = reference.array(address), side.tensors.get(address)
+        if ours is None or theirs is None or address[0] in side.recomputed or address[0].constant:
+            continue
+        if region := side.regions.get(address) if ours.shape == theirs.shape else None:
+            ours, theirs = ours[region], theirs[region]
+        if (size := ours.nbytes + theirs.nbytes + _OVERHEAD) <= room:
+            room -= size
+            is_own = address in reference.tensors and ours.base is None  # A view would hold all that it is part of.
+            kept[address] = Exhibit(ours if is_own else np.array(ours), np.array(theirs), True, bool(region))
+        elif address in worst and all(array.size and is_numeric(array.dtype) for array in (ours, theirs)):
+            kept[address] = Exhibit(_extremes(ours), _extremes(theirs), False, bool(region))
+    return kept
+
+
+def _extremes(array: Array) -> Array:
+    return np.array([array.min(), array.max()], np.float64)

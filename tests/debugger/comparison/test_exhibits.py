@@ -1,0 +1,31 @@
+"""What a comparison keeps of both sides."""
+
+import numpy as np
+
+import graphlab as gl
+from graphlab.debugger.comparison import exhibits
+from tests.showpieces import tower
+
+
+def kept(comparison, name):
+    return comparison.exhibits.get((comparison.graph.value(name), ()))
+
+
+def test_it_keeps_a_copy_of_the_other_sides_tensors():
+    dump = {"y": np.array([4, 10], "f")}
+    comparison = gl.compare(gl.sym.square(gl.sym.var("x"), name="y"), {"x": [2, 3]}, against=dump)
+    dump["y"][:] = 0
+    assert (kept(comparison, "y").ours.tolist(), kept(comparison, "y").theirs.tolist()) == ([4, 9], [4, 10])
+
+
+def test_beyond_its_budget_the_culprit_stays_whole_and_the_rest_keep_their_range(monkeypatch):
+    monkeypatch.setattr(exhibits, "BUDGET", 1000)
+    graph = tower()
+    comparison = gl.compare(graph, against=graph.replace("negative2", lambda x: x * -1.5), backend="numpy")
+    assert [value.producer.name for (value, _), one in comparison.exhibits.items() if one.is_whole] == ["negative2"]
+    np.testing.assert_allclose(kept(comparison, "tanh0").theirs, [np.tanh(1)] * 2, rtol=1e-6)
+
+
+def test_a_sweep_keeps_none():
+    [comparison] = gl.sweep(lambda graph, inputs: gl.compare(graph, inputs, against="numpy"), tower(), [None])
+    assert not comparison.exhibits
