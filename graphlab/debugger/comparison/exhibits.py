@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graphlab.debugger.comparison import spill
 from graphlab.debugger.comparison.sides import Reference, Side
 from graphlab.debugger.replay.nesting import Address
 from graphlab.debugger.replay.snapshot import keeps_arrays
@@ -16,7 +17,8 @@ from graphlab.ir.types import Array, is_numeric
 if TYPE_CHECKING:
     from graphlab.debugger.comparison.result import NodeError
 
-BUDGET = 1 << 27
+_SHARE = 8
+"""A result keeps this fraction of what the comparison itself may hold in memory."""
 _OVERHEAD = 512
 
 
@@ -37,7 +39,7 @@ def exhibits(reference: Reference, side: Side, rows: Sequence[NodeError]) -> dic
         return {}
     ranked = sorted(rows, key=lambda row: (-(row.harm or 0), -row.own_error))
     worst = dict.fromkeys((value, row.iteration) for row in ranked for value in row.node.outputs)
-    kept, room = {}, BUDGET
+    kept, room = {}, spill.IN_MEMORY // _SHARE
     for address in worst | dict.fromkeys(side.tensors):
         ours, theirs = reference.array(address), side.tensors.get(address)
         if ours is None or theirs is None or address[0] in side.recomputed or address[0].constant:

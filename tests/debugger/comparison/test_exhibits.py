@@ -3,7 +3,7 @@
 import numpy as np
 
 import graphlab as gl
-from graphlab.debugger.comparison import exhibits
+from graphlab.debugger.comparison import spill
 from tests.showpieces import tower
 
 
@@ -19,7 +19,7 @@ def test_it_keeps_a_copy_of_the_other_sides_tensors():
 
 
 def test_beyond_its_budget_the_culprit_stays_whole_and_the_rest_keep_their_range(monkeypatch):
-    monkeypatch.setattr(exhibits, "BUDGET", 1000)
+    monkeypatch.setattr(spill, "IN_MEMORY", 8000)
     graph = tower()
     comparison = gl.compare(graph, against=graph.replace("negative2", lambda x: x * -1.5), backend="numpy")
     assert [value.producer.name for (value, _), one in comparison.exhibits.items() if one.is_whole] == ["negative2"]
