@@ -10,6 +10,7 @@ import runpy
 import sys
 
 from graphlab.backends.base import Backend
+from graphlab.backends.cupy import unflushed
 from graphlab.backends.cupy.backend import CupyBackend
 from tests.gpu import simulator
 
@@ -19,5 +20,6 @@ if __name__ == "__main__":
     os.environ["GRAPHLAB_BACKEND"] = "cupy"
     if sys.argv[0] == "--shared-kernels":
         del sys.argv[0]
+        unflushed.kernels = lambda compile: {}
         CupyBackend.rewrite, CupyBackend.group, CupyBackend.prepare = Backend.rewrite, Backend.group, Backend.prepare
     runpy.run_path(sys.argv[0], run_name="__main__")

@@ -100,6 +100,16 @@ UNLIKE_NUMPY = {
 }
 
 
+def flushing(ufunc):
+    """CuPy compiles its kernels to read the tiniest float32 numbers as zero."""
+
+    def flushed(item):
+        is_float32 = isinstance(item, np.ndarray) and item.dtype == np.float32
+        return np.where(np.abs(item) < np.finfo(np.float32).tiny, item * 0, item) if is_float32 else item
+
+    return lambda *args, **kwargs: ufunc(*map(flushed, args), **kwargs)
+
+
 def compute(function, *args, **kwargs):
     args, kwargs = unwrap(args), {key: unwrap(item) for key, item in kwargs.items()}
     if kwargs.get("out") is not None:
@@ -234,7 +244,8 @@ def mirror(name, original, model):
                 inspect.signature(theirs).bind(*args, **kwargs)
             if attribute in ("nonzero", "flatnonzero", "argwhere", "unique", "argsort", "sort", "histogram"):
                 wait_for_device()
-            return compute(UNLIKE_NUMPY.get(attribute, ours), *args, **kwargs)
+            function = UNLIKE_NUMPY.get(attribute, ours)
+            return compute(flushing(function) if isinstance(function, np.ufunc) else function, *args, **kwargs)
 
         def at(*args):
             if args[0].dtype.char not in AT.get(attribute, ""):

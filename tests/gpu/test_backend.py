@@ -169,3 +169,17 @@ def test_a_dropped_plan_frees_its_pool(simulated, rng):
     assert simulated.pools - before
     del plan
     assert not simulated.pools - before
+
+
+def test_eager_operators_and_their_gradients_keep_tiny_numbers(gpu):
+    def compute(device):
+        x, scale = gl.nd.array([[1e-40], [3]], ctx=device), gl.nd.array([1, 1e-3, 2], ctx=device)
+        x.attach_grad()
+        with gl.autograd.record():
+            roots = gl.nd.sqrt(x)
+        roots.backward()
+        return [y.asnumpy() for y in (gl.nd.log(x * scale), (x > 0).T, x.grad, gl.nd.log(gl.nd.exp(x - 100)))]
+
+    for found, expected in zip(compute(gl.gpu()), compute(gl.cpu()), strict=True):
+        assert np.isfinite(expected).all()
+        np.testing.assert_allclose(found, expected, rtol=1e-3)

@@ -21,6 +21,7 @@ from graphlab.backends.base import (
     dense_layout_among,
     row_major,
 )
+from graphlab.backends.cupy import unflushed
 from graphlab.backends.cupy.blas import Blas, Operand
 from graphlab.backends.cupy.capture import host_reason, replayable
 from graphlab.backends.cupy.corrections import KERNELS
@@ -45,10 +46,11 @@ class CupyBackend(Backend):
 
     def __init__(self, cupy: Any) -> None:
         self.cupy = cupy
-        self.context = Context(
-            cupy, "cupy", "gpu", special_module="cupyx.scipy.special", philox=self._philox, corrections=KERNELS
-        )
         self._compiled = lru_cache(4096)(self._compile)
+        corrections = unflushed.kernels(self._compiled) | KERNELS
+        self.context = Context(
+            cupy, "cupy", "gpu", special_module="cupyx.scipy.special", philox=self._philox, corrections=corrections
+        )
 
     def _compile(self, code: str) -> Any:
         """A ``RawKernel`` would flush tiny numbers to zero, and so make infinities that NumPy does not."""

@@ -60,6 +60,7 @@ _FLOAT = {name: f"{function}({{0}})" for name, function in _FUNCTIONS.items()} |
     "hard_swish": "{0} * ({0} < -3 ? 0 : {0} > 3 ? 1 : {0} / 6 + ({T})0.5)",
     "dequantize": "({T})((long long){0} - {2}) * {1}",
 }
+TEMPLATED = (*_ANY, *_FLOAT)
 
 
 def template(node: Node) -> str | None:
