@@ -8,7 +8,7 @@ import glob
 import keyword
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_exp
 from IPython.display import display
 
 from graphlab.api.arguments import as_graph
-from graphlab.api.checking import compare, profile
+from graphlab.api.checking import compare, profile, ranges
 from graphlab.api.debugging import debug, find_nan
 from graphlab.api.showing import show
 from graphlab.backends import NAMES
@@ -30,12 +30,12 @@ from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphlabError
 from graphlab.widgets.subject import subject_of
 
-COMMANDS = ("partition", "unroll", "resources", "split", "debug", "nan", "compare", "profile")
+COMMANDS = ("partition", "unroll", "resources", "split", "debug", "nan", "compare", "profile", "ranges", "diff")
 _MODELS = (".onnx", ".json", ".graphlab")
 _OPTION = re.compile(r"(?:^|\s)(?=--[a-z]|-h$)")
 _COMMENT = re.compile(r"""("[^"]*"|'[^']*')|(?:^|\s)#.*""")
 _CELL = "%%graph"
-_NOT_FOR = {"node": ("debug",), "height": ("debug",), "training": (_CELL,)}
+_NOT_FOR = {"node": ("debug",), "height": ("debug",), "training": (_CELL, "diff"), "backend": ("diff",)}
 _ONLY_FOR = {
     "supported": ("partition",),
     "backward": ("debug", "nan"),
@@ -74,7 +74,8 @@ class GraphMagics(Magics):
         ``%graph EXPR [INPUTS]`` shows a graph, a symbol, a recorded array, or a model's path, quoted or not.
         INPUTS is an expression too: a dictionary or a list of arrays or shapes.
 
-        ``%graph partition|unroll|resources|split|debug|nan|compare|profile EXPR [INPUTS]`` opens that view.
+        ``%graph partition|unroll|resources|split|debug|nan|compare|profile|ranges EXPR [INPUTS]`` opens that view.
+        ``%graph diff OLD NEW`` shows what differs between two graphs.
         ``d = %graph debug EXPR`` gives the debugger, and the others give the workbench.
         """
         words, *rest = _OPTION.split(_COMMENT.sub(r"\1", line).strip(), maxsplit=1)
@@ -109,7 +110,7 @@ class GraphMagics(Magics):
         if graph.nodes:
             node = None if failure else options.node  # The cell may have failed before it made that node.
             display(show(recording, node=node, backend=options.backend, height=options.height))
-        elif not failure:
+        elif not isinstance(failure, SyntaxError | KeyboardInterrupt):
             print("The cell computed nothing on graphlab's arrays. Make them with gl.nd.array or gl.asarray.")
         if failure:
             raise CellFailed(
@@ -123,7 +124,7 @@ class GraphMagics(Magics):
         _check_options(command, options)
         if not rest.strip():
             raise UsageError(f"say what to show, as in: %graph {command} model.onnx")
-        first, *second = _operands(rest.strip())
+        first, *second = _operands(rest.strip(), command == "diff")
         if second and not command and first.isidentifier() and first not in self.shell.user_ns:
             for meant in difflib.get_close_matches(first, COMMANDS, 1):
                 raise UsageError(f"there is no command or variable {first!r}; did you mean %graph {meant}?")
@@ -134,9 +135,15 @@ class GraphMagics(Magics):
         inputs = self._evaluate(second[0]) if second else None
         running = {"backend": options.backend, "training": options.training}
         settings = {"node": options.node, "height": options.height}
+        if command == "diff":
+            if not second:
+                raise UsageError("say which two graphs, as in: %graph diff old.onnx new.onnx")
+            return show(thing, against=as_graph(inputs), **settings)
+        if command == "ranges" and inputs is not None and _are_batches(inputs):
+            return show(ranges(thing, inputs, **running), **settings)
         if options.supported:
             settings["supported"] = self.shell.user_ns.get(options.supported, options.supported)
-        if command not in ("debug", "nan", "compare", "profile"):
+        if command not in ("debug", "nan", "compare", "profile", "ranges"):
             return show(thing, inputs, command or None, **running, **settings)
         subject = subject_of(thing, inputs)
         given = subject.feeds
@@ -149,6 +156,8 @@ class GraphMagics(Magics):
         report: Displayable
         if command == "nan":
             report = find_nan(thing, given, options.backward, **running)
+        elif command == "ranges":
+            report = ranges(thing, [given], **running)
         elif command == "profile":
             report = profile(thing, given, **running)
         else:
@@ -177,6 +186,13 @@ class GraphMagics(Magics):
             raise UsageError(f"cannot evaluate {text!r}: {type(error).__name__}: {error}") from None
 
 
+def _are_batches(inputs: Any) -> bool:
+    """A list of arrays is one batch, as for the other commands. A list of dictionaries, or a loader, has several."""
+    if isinstance(inputs, list | tuple):
+        return bool(inputs) and all(isinstance(batch, Mapping) for batch in inputs)
+    return isinstance(inputs, Iterable) and not (isinstance(inputs, Mapping | str) or hasattr(inputs, "shape"))
+
+
 def _check_options(command: str, options: Any) -> None:
     """An option that would have no effect is refused."""
     for option in (name for name, given in vars(options).items() if given is not None and given is not False):
@@ -203,8 +219,8 @@ def _as_this_cell(shell: Any) -> Iterator[None]:
         (shell.custom_exceptions, shell.CustomTB), shell.compile.cache = before, cache
 
 
-def _operands(text: str) -> list[str]:
-    """One expression or path, or that and the inputs.
+def _operands(text: str, is_pair: bool = False) -> list[str]:
+    """One expression or path, or that and the inputs. The second of a pair may be a path too.
 
     >>> _operands('net {"x": (1, 3)}'), _operands("a + b"), _operands("my model.onnx [x]")
     (['net', '{"x": (1, 3)}'], ['a + b'], ['my model.onnx', '[x]'])
@@ -214,7 +230,8 @@ def _operands(text: str) -> list[str]:
         if left.lower().endswith(_MODELS):
             return [left, right]
     for left, right in gaps:
-        if _parses(left) and (_parses(right) or right.lower().endswith(".npz")) and not right.lower().endswith(_MODELS):
+        is_second = is_pair if right.lower().endswith(_MODELS) else _parses(right) or right.lower().endswith(".npz")
+        if _parses(left) and is_second:
             return [left, right]
     return [text]
 

@@ -12,6 +12,8 @@ import nbformat
 from nbclient import NotebookClient
 from nbformat import NotebookNode
 
+from graphlab.widgets.understudy import image
+
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
@@ -40,6 +42,8 @@ def lasting(outputs: Iterable[NotebookNode]) -> list[NotebookNode]:
         is_progress_bar = data.pop(_WIDGET, None) and "image/svg+xml" not in data
         if not is_progress_bar and "gl-understudy" not in data.get("text/html", ""):
             kept.append(output)
+        if "image/svg+xml" in data:  # JupyterLab shows no SVG output in a notebook that it does not trust.
+            data["text/html"] = image(data["image/svg+xml"])
     return kept
 
 

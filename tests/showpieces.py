@@ -142,3 +142,51 @@ def counting(trips, is_open_ended=False):
 class Calls(list):
     def on_call(self, count):
         pass
+
+
+def revised():
+    """Two versions of a model, which differ in one of each way."""
+    weights = np.arange(101, 117, dtype="f").reshape(4, 4)
+    old = graph_from(
+        """(float[2, 4] x) => (float[2, 4] y) {
+            dense = MatMul(x, w)
+            leaky = LeakyRelu<alpha=0.1>(dense)
+            squash = Tanh(leaky)
+            minus = Neg(squash)
+            skip = Sub(minus, dense)
+            y = Abs(skip)
+        }""",
+        w=weights,
+    )
+    weights = weights.copy()
+    weights[2, 1] = 110.375
+    new = graph_from(
+        """(float[2, 4] x) => (float[2, 4] y) {
+            dense = MatMul(x, w)
+            leaky = LeakyRelu<alpha=0.5>(dense)
+            minus = Neg(leaky)
+            skip = Sub(minus, x)
+            grow = Exp(skip)
+            y = Abs(grow)
+        }""",
+        w=weights,
+    )
+    return old, new
+
+
+def two_splits():
+    """The second reads the first part of the first."""
+    outer = gl.sym.split_v2(gl.sym.var("x", shape=(2, 12)), (4,), axis=1, name="outer")
+    inner = gl.sym.split_v2(outer[0], (1,), axis=1, name="inner")
+    return gl.sym.Group([gl.sym.exp(inner[1], name="deep"), gl.sym.tanh(outer[1], name="shallow")]).graph
+
+
+def chain(length=100):
+    """A plain Python loop, which overflows in its step 38."""
+
+    def grow(x):
+        for _ in range(length):
+            x = x * 10 * 1
+        return x
+
+    return gl.trace(grow, gl.nd.ones((2,)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from graphlab.debugger.stepping.debugger import Debugger
@@ -38,8 +39,10 @@ def perform(bench: Bench, name: str, value: Any) -> None:
             bench.pick(None)
         case "select" | "reveal", int() if value < len(items):
             bench.pick(items[value], look=name == "reveal")
-        case "visit", [number, iteration]:
-            bench.select(subject.things[number], iteration)
+        case "visit", [number, iteration, changes]:
+            bench.select(subject.things[number], iteration, **changes)
+        case "more", str():
+            bench.lengthen(value)
         case "toggle", int() if value < len(items):
             bench.toggle(items[value])
         case "turn", [repeat, step] if repeat < len(items):
@@ -52,7 +55,7 @@ def perform(bench: Bench, name: str, value: Any) -> None:
             bench.select(subject.things[number])
         case "set", dict():
             bench.configure(**value)
-        case "move" | "seek" | "break" | "clear" | "edit", _:
+        case "move" | "seek" | "break" | "break in" | "clear" | "edit", _:
             _debug(bench, subject.debugger, name, value)
             bench.catch_up()
 
@@ -63,7 +66,13 @@ def _debug(bench: Bench, debugger: Debugger, name: str, value: Any) -> None:
     elif name == "seek":
         debugger.seek(value["index"])
     elif name == "clear":
-        debugger.clear(debugger.breakpoints[value])
+        for breakpoint in debugger.breakpoints:
+            if str(id(breakpoint)) == value:  # A place in the list could by now be another's.
+                debugger.clear(breakpoint)
+    elif name == "break in":
+        if not re.fullmatch(r"[\s(]*\d+([\s,]+\d+)*[\s,)]*", value):
+            raise InputError(f"An iteration is a number, or one for each loop as in 2, 37, not {value!r}.")
+        debugger.break_at(_selected_node(bench), iteration=list(map(int, re.findall(r"\d+", value))))
     elif name == "break":
         _toggle_breakpoint(bench, debugger, value)
     elif tensor := inspected_tensor(bench.settings):
@@ -71,12 +80,17 @@ def _debug(bench: Bench, debugger: Debugger, name: str, value: Any) -> None:
         debugger.set_value(tensor, edited(debugger.value(tensor, iteration), value), iteration)
 
 
-def _toggle_breakpoint(bench: Bench, debugger: Debugger, item: int | None) -> None:
-    node = bench.settings.selected if item is None else bench.scene.items[item].node
-    if not isinstance(node, Node):
+def _selected_node(bench: Bench) -> Node:
+    if not isinstance(node := bench.settings.selected, Node):
         raise InputError("Select a node to stop at.")
-    covering = [breakpoint for breakpoint in debugger.breakpoints if node in breakpoint.nodes]
-    for breakpoint in covering:
-        debugger.clear(breakpoint)
-    if not covering:
-        debugger.break_at(node)
+    return node
+
+
+def _toggle_breakpoint(bench: Bench, debugger: Debugger, item: int | None) -> None:
+    """A closed group's dot stands for the breakpoints inside it."""
+    nodes = [_selected_node(bench)] if item is None else bench.scene.items[item].nodes()
+    stops = [node for node in nodes if any(node in breakpoint.nodes for breakpoint in debugger.breakpoints)]
+    for node in stops:
+        debugger.clear(node=node)
+    if not stops:
+        debugger.break_at(nodes[0])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from graphlab.views.overlay import Marks
 from graphlab.views.partitions import explanation
 from graphlab.views.picture import Box, draw
 from graphlab.views.scene import Scene, revealing, shown_in, turned
+from graphlab.views.standalone import standalone
 from graphlab.views.view import Settings, View
 from graphlab.widgets.subject import LazySubject
 
@@ -38,8 +40,20 @@ class Bench:
         self.scene = catalogue.scene_of(subject, self.view)
         self.opened = self.scene.first_sight()
         self._enter_view()
-        if isinstance(subject.result, Finding) and subject.result.node and settings.view == "nan":
-            self.select(subject.result.node, subject.result.iteration)
+        if isinstance(subject.result, Finding) and settings.view in ("nan", "debug") and not settings.selected:
+            self._select_finding(subject.result)
+
+    def _select_finding(self, finding: Finding) -> None:
+        """Its node and iteration, and the very value or gradient that it names."""
+        if finding.node and finding.element:
+            tensors, value = inspector.tensors_of(finding.node), finding.element.value
+            tensor = tensors.index(value) if value in tensors else 0
+            is_gradient = finding.element.is_gradient and self.subject.has_gradients
+            self.select(finding.node, finding.iteration, tensor=tensor, gradient=is_gradient)
+
+    def lengthen(self, table: str) -> None:
+        self.settings = replace(self.settings, more=(*self.settings.more, table))
+        self.update()
 
     def configure(self, **changes: Any) -> None:
         before, settings = self.settings, self.settings.changed(**changes)
@@ -62,12 +76,13 @@ class Bench:
             self._show(self.settings.selected or self.view.focus)
 
     def _work_out_view(self) -> None:
-        """If that is interrupted, the settings go back to those of the view that stays."""
+        """If that is interrupted or refused, the settings go back to those of the view that stays."""
         try:
             self.view = catalogue.view_of(self.subject, self.settings)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, GraphlabError):
             self.settings = self._viewed
             raise
+        self.settings = replace(self.settings, **self.view.kept)
         if within := self.view.iteration:
             self.settings = replace(self.settings, iteration=within + self.settings.iteration[len(within) :])
         self._viewed = self.settings
@@ -83,14 +98,24 @@ class Bench:
         """A fault is selected at once, and whatever else a view is about is only brought into sight."""
         focus, selected = self.view.focus, self.settings.selected
         if self.settings.view == "debug" and self.subject.is_debugging:
-            self._followed = ()
-            self.catch_up()
+            self._enter_debugger()
         elif focus and not selected and self.view.overlay.tones.get(focus) == "error":
             self.select(
                 focus, tensor=len(focus.outputs) if isinstance(focus, Node) and focus in self.subject.faults else 0
             )
         else:
             self._show(selected if selected and self.settings.view not in ("unroll", "split") else focus)
+
+    def _enter_debugger(self) -> None:
+        """One that has not moved yet goes to the finding, if there is one. The selection stays."""
+        debugger, finding, chosen = self.subject.debugger, self.subject.result, self.settings
+        is_fresh = debugger.position is not None and debugger.position.is_start
+        if is_fresh and isinstance(finding, Finding) and isinstance(finding.node, Node):
+            with suppress(GraphlabError):  # A recorded backward pass is one step.
+                debugger.seek(finding.node, finding.iteration, finding.phase or "forward")
+        self.settings, self._followed = chosen, (debugger.position,) if chosen.selected else ()
+        self.catch_up()
+        self._show(self.settings.selected)
 
     def select(self, thing: Node | Value | None, iteration: Any = None, **changes: Any) -> None:
         """Select a node, an input or a parameter, and open the groups around it."""
@@ -125,7 +150,7 @@ class Bench:
             self.update()
 
     def _choose(self, thing: Node | Value | None, iteration: tuple[int, ...] | None, **changes: Any) -> None:
-        changes = {"tensor": 0, "index": None, "cuts": None} | changes
+        changes = {"tensor": 0, "index": None} | changes
         self.settings = replace(
             self.settings, selected=thing, iteration=iteration or self.settings.iteration, **changes
         )
@@ -174,6 +199,13 @@ class Bench:
         marks = Marks(self.scene, self.view.overlay, self.opened)
         return draw(self.scene.root, self.opened, marks, self.subject.types)
 
+    def picture(self, is_windowed: bool = False) -> str:
+        """The view as it stands, as a file. A window keeps to what was last selected or looked at."""
+        box = self.draw()
+        spots = (box.spots[item.id] for item in (self.item, self.focus) if item and item.id in box.spots)
+        around = next(spots, (box.width / 2, 0.0)) if is_windowed else None
+        return standalone(box, self.view.caption, self.view.overlay.legend, self.item.id if self.item else None, around)
+
     def regions(self, depth: inspector.Depth) -> dict[str, str]:
         subject, settings = self.subject, self.settings
         names = list(dict.fromkeys([*catalogue.views_for(subject), settings.view]))
@@ -184,7 +216,7 @@ class Bench:
             details = inspector.inspect(subject, settings, depth, self._why())
             self.has_run |= depth == "everything"
         elif self.item:
-            details = inspector.inspect_group(subject, self.item)
+            details = inspector.inspect_group(subject, settings, self.item)
         return {**self.view.regions, **catalogue.toolbar(subject, settings, names, hits), "inspector": details}
 
     def _why(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 from types import EllipsisType
 from typing import Any
 
@@ -13,27 +14,33 @@ from graphlab.ir.errors import InputError
 from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array
 
-_OPERATORS = {"*": operator.mul, "/": operator.truediv, "+": operator.add}
+_OPERATORS = {"*": operator.mul, "/": operator.truediv, "+": operator.add, "-": operator.sub}
 _NAMES = {"nan": np.nan, "inf": np.inf}
+_EDIT = re.compile(r"(?P<index>\[.*\](?=\s*[-+*/=]))?\s*(?P<sign>[-+*/]?=|[+*/]|-(?=\s))?(?P<number>.*)", re.DOTALL)
 
 
 def edited(array: Array, text: str) -> Array:
-    """``array`` after an edit: a number or a list to fill it with, ``[index] = number``, or ``* 2``, ``/ 2``, ``+ 2``.
+    """``array`` after an edit: a number or a list to fill it with, or ``* 2``, ``/ 2``, ``+ 2``, ``- 2`` or ``-= 2``.
+
+    An ``[index]`` before a sign confines the edit. A minus that touches its number belongs to that number.
 
     >>> edited(np.ones((2, 2)), "[0, :] = -inf").tolist(), edited(np.ones(2), "* 3").tolist()
     ([[-inf, -inf], [1.0, 1.0]], [3.0, 3.0])
     """
-    target, _, source = text.strip().rpartition("=")
+    parts = _EDIT.fullmatch(text.strip().replace("−", "-"))
+    assert parts is not None
     try:
-        if source[:1] in _OPERATORS and not target:
-            with numpy_silenced():  # Making an infinity on purpose is a fair edit.
-                return _OPERATORS[source[0]](array, _literal(ast.parse(source[1:].strip(), mode="eval").body))
-        subscript = ast.parse(f"x{target.strip() or '[...]'}", mode="eval").body
+        subscript = ast.parse(f"x{parts['index'] or '[...]'}", mode="eval").body
         if not (isinstance(subscript, ast.Subscript) and isinstance(subscript.value, ast.Name)):
             raise ValueError("the left side is not an index")
-        new = np.asarray(_literal(ast.parse(source.strip(), mode="eval").body))
-        result = array.astype(np.result_type(array, new))
-        result[_literal(subscript.slice)] = new
+        if parts["index"] and not parts["sign"]:
+            raise ValueError("no sign follows the index")
+        index, new = _literal(subscript.slice), _literal(ast.parse(parts["number"].strip(), mode="eval").body)
+        if combine := _OPERATORS.get((parts["sign"] or "=")[0]):
+            with numpy_silenced():  # Making an infinity on purpose is a fair edit.
+                new = combine(np.asarray(array[index]), new)
+        result = array.astype(np.result_type(array, np.asarray(new)))
+        result[index] = new
     except (SyntaxError, ValueError, TypeError, IndexError, OverflowError) as error:
         raise InputError(f"cannot make the edit {text!r}: {error}. Write  0  or  [0, 1] = 5  or  * 2") from error
     return result

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from markupsafe import Markup
 
+from graphlab.debugger.comparison.result import Comparison
 from graphlab.debugger.replay.nesting import Iteration
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Value
@@ -22,12 +23,13 @@ from graphlab.views.items import Item
 from graphlab.views.levels import level_of
 from graphlab.views.overlay import Marks
 from graphlab.views.partitions import explanation
-from graphlab.views.picture import draw, standalone
+from graphlab.views.picture import draw
 from graphlab.views.scene import Scene, name_of
+from graphlab.views.standalone import standalone
 from graphlab.views.view import Settings, View, templates
 from graphlab.views.weights import weights_in
 from graphlab.widgets import assets
-from graphlab.widgets.subject import LazySubject
+from graphlab.widgets.subject import LazySubject, TwoGraphs
 
 _VARIANTS: Mapping[str, tuple[str, tuple[Any, ...]]] = {
     "partition": ("fused", (False, True)),
@@ -45,7 +47,8 @@ Place: TypeAlias = tuple[Node | Value, Iteration, int]
 def page(subject: LazySubject, settings: Settings) -> str:
     """It opens on the view of ``settings``. A large graph keeps only that view, and no statistics."""
     subject.complete()
-    settings = replace(settings, hidden=weights_in(subject.graph))
+    graphs = [subject.graph, *([subject.difference.old] if isinstance(subject, TwoGraphs) else [])]
+    settings = replace(settings, is_offline=True, hidden=set().union(*map(weights_in, graphs)))
     views = list(_views(subject, settings))
     scenes = list(dict.fromkeys(catalogue.scene_of(subject, view) for _, view in views))
     names = [name for name in catalogue.VIEWS if any(chosen.view == name for chosen, _ in views)]
@@ -135,7 +138,8 @@ def _place(subject: LazySubject, settings: Settings, view: View, item: Item) -> 
     iteration = view.iteration or settings.iteration
     if item.iteration is not None:
         iteration = (*view.iteration[:-1], item.iteration)
-    return thing, subject.iteration_of(thing, iteration), item.value.index if item.value and item.value.producer else 0
+    tensor = item.value.index if item.value and item.value.producer else settings.tensor * (thing is settings.selected)
+    return thing, subject.iteration_of(thing, iteration), tensor
 
 
 def _key(subject: LazySubject, thing: Node | Value, iteration: Iteration) -> str:
@@ -146,7 +150,11 @@ def _scene(subject: LazySubject, scene: Scene, view: View, places: list[Place | 
     def detail(item: Item, place: Place | None) -> tuple[str, int] | str:
         if place:
             return _key(subject, *place[:2]), place[2]
-        return "" if item.parent is None or item.parent.kind == "repeat" else inspect_group(subject, item)
+        return (
+            ""
+            if item.parent is None or item.parent.kind == "repeat"
+            else inspect_group(subject, Settings(is_offline=True), item)
+        )
 
     return {
         "parents": [item.parent and item.parent.id for item in scene.items],
@@ -163,18 +171,22 @@ def _scene(subject: LazySubject, scene: Scene, view: View, places: list[Place | 
 def _inspectors(subject: LazySubject, settings: Settings, places: list[Place | None]) -> dict[str, dict[int, str]]:
     """For each node and iteration, one for each output and each weight. Other inputs are their makers' outputs."""
     depth: Depth = "static" if subject.is_large else "everything" if len(subject.nodes) <= HEAT_MAPS else "statistics"
+    shown = "compare" if isinstance(subject.result, Comparison) else "graph"
     try:
-        partition = None if subject.is_large else subject.partition(settings)
+        partition = None if subject.is_large or isinstance(subject, TwoGraphs) else subject.partition(settings)
     except GraphlabError:
         partition = None
 
     def of(thing: Node | Value, iteration: Iteration) -> dict[int, str]:
         why = explanation(partition, thing) if partition and isinstance(thing, Node) else ""
-        chosen = Settings(selected=thing, iteration=iteration, hidden=settings.hidden)
+        chosen = Settings(shown, thing, iteration=iteration, is_offline=True, hidden=settings.hidden)
+        named = settings.tensor if thing is settings.selected else None
         return {
-            number: inspect(subject, replace(chosen, tensor=number), depth, why)
+            number: inspect(
+                subject, replace(chosen, tensor=number, gradient=settings.gradient and number == named), depth, why
+            )
             for number, value in enumerate(tensors_of(thing) or [None])
-            if not number or (value and (value.producer is thing or (depth != "static" and is_weight(value))))
+            if number in (0, named) or (value and (value.producer is thing or (depth != "static" and is_weight(value))))
         }
 
     def is_weight(value: Value) -> bool:

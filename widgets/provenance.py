@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping
 from graphlab.debugger.replay.snapshot import Snapshot
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
-from graphlab.ir.phrases import some
 from graphlab.ir.types import Array
 
 
@@ -20,7 +19,7 @@ def inputs_text(
     sources = {"the inputs given": given, "the graph's own example": examples, "random example inputs": list(made_up)}
     found = {source: leaves for source, leaves in sources.items() if leaves}
     parts = [
-        f"{source} for {some([leaf.name for leaf in leaves], 4)}" if len(found) > 1 else source
+        f"{source} for {', '.join(leaf.name for leaf in leaves)}" if len(found) > 1 else source
         for source, leaves in found.items()
     ]
     text = " and ".join(parts) or "the graph's constants"

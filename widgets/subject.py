@@ -14,6 +14,7 @@ from graphlab.debugger.replay.evaluation import peek_stream
 from graphlab.debugger.replay.execution import Execution
 from graphlab.debugger.replay.nesting import Iteration, Nesting
 from graphlab.debugger.replay.snapshot import Snapshot
+from graphlab.debugger.reports.changes import Difference
 from graphlab.debugger.reports.partition import Partition, partition_by_plan, partition_by_support
 from graphlab.debugger.reports.profile import Profile, profile_plan
 from graphlab.debugger.reports.resources import Resources
@@ -31,6 +32,8 @@ from graphlab.runtime.inputs import copied_inputs, feeds_for, is_shape, types_fo
 from graphlab.runtime.plan import Plan
 from graphlab.views.cards import Types
 from graphlab.views.catalogue import REPORTS
+from graphlab.views.differences import former_of
+from graphlab.views.operator_names import read_operators
 from graphlab.views.scene import Scene
 from graphlab.views.view import ACCELERATOR, Settings
 from graphlab.views.wording import bytes_text, shape_text
@@ -224,6 +227,12 @@ class LazySubject:
         return self.debugger.edits if self.is_debugging else ()
 
     @property
+    def has_gradients(self) -> bool:
+        if isinstance(self.result, Debugger):
+            return self.result.backward
+        return self._checked is not None and self._checked.heads is not None
+
+    @property
     def is_timed(self) -> bool:
         """Whether there is a profile yet."""
         return "profile" in vars(self) or isinstance(self.result, Profile)
@@ -264,10 +273,11 @@ class LazySubject:
         return self.remembered(("plan", backend), lambda: Plan(self.graph, get_backend(backend), own.options))
 
     def partition(self, settings: Settings) -> Partition:
-        backend, names = settings.backend, frozenset(settings.supported.replace(",", " ").split())
-        if isinstance(self.result, Partition) and not names and backend in ("", self.result.backend):
+        backend, is_listed = settings.backend, bool(settings.supported.strip())
+        if isinstance(self.result, Partition) and not is_listed and backend in ("", self.result.backend):
             return self.result
-        if backend == ACCELERATOR or (names and not backend):
+        if backend == ACCELERATOR or (is_listed and not backend):
+            names = read_operators(settings.supported, self.nodes)[0]
             return self.remembered(names, lambda: partition_by_support(self.graph, self.inputs, names))
         if backend == "onnxruntime":
             from graphlab.debugger.reports.onnxruntime_view import partition_by_onnxruntime
@@ -308,12 +318,31 @@ class LazySubject:
         return self.result if isinstance(self.result, Profile) else profile_plan(self.plan(), self.feeds, repeats=3)
 
 
+class TwoGraphs(LazySubject):
+    """The new graph of a difference, together with what it has lost. Neither graph is run."""
+
+    def __init__(self, difference: Difference) -> None:
+        super().__init__(difference.graph, result=difference)
+        self.difference, self.loops, self.is_complete = difference, [], True
+        self.nodes = list(dict.fromkeys([*self.nodes, *difference.old.walk()]))
+        self.things = list(dict.fromkeys([*self.things, *difference.old.leaves]))
+        self.types = ChainMap(dict(self.types), dict({} if self.is_large else difference.old.types))
+
+    @cached_property
+    def scene(self) -> Scene:
+        return Scene(self.graph, former=former_of(self.difference))
+
+
 def _is_type(item: Any) -> bool:
     return is_shape(item) or isinstance(item, TensorType)
 
 
 def subject_of(thing: Any, inputs: Any = None, backend: str | None = None, training: bool | None = None) -> LazySubject:
     """The subject for a graph, a report on one, or whatever has a ``graph``."""
+    if isinstance(thing, Difference):
+        if any(option is not None for option in (inputs, backend, training)):
+            raise InputError("the difference of two graphs runs neither, so it takes no inputs, backend or mode")
+        return TwoGraphs(thing)
     graph = (
         thing
         if isinstance(thing, Graph)

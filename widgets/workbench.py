@@ -14,6 +14,7 @@ import traitlets
 from IPython.core.getipython import get_ipython
 
 from graphlab.backends import get_backend
+from graphlab.debugger.reports.changes import Difference
 from graphlab.debugger.stepping.debugger import Debugger
 from graphlab.formats.storage import PathLike, as_path, write_atomically
 from graphlab.ir.errors import GraphlabError, InputError
@@ -24,7 +25,6 @@ from graphlab.views.catalogue import first_view
 from graphlab.views.dot import dot_source
 from graphlab.views.inspector import Depth
 from graphlab.views.items import Item
-from graphlab.views.picture import standalone
 from graphlab.views.scene import name_of, revealing
 from graphlab.views.view import Settings
 from graphlab.views.wording import escaped
@@ -34,6 +34,7 @@ from graphlab.widgets.bench import Bench
 from graphlab.widgets.lifetime import Transient, between_cells, kernel_request
 from graphlab.widgets.page import page
 from graphlab.widgets.subject import subject_of
+from graphlab.widgets.understudy import Understudy
 
 _EXPORTS = [("svg", "This picture, as SVG"), ("dot", "This picture, as DOT"), ("html", "A page that works offline")]
 _SIMPLIFIED = "The layout took too long, so this is a simpler one."
@@ -81,6 +82,7 @@ class Workbench(Transient):
             raise InputError(f"height must be a positive number of pixels, not {height!r}")
         super().__init__()
         self._title, self._is_acting, self._sent_at, self._is_late = repr(thing), False, 0.0, False
+        self._understudy = Understudy()
         self._stop_listening: Callable[[], None] | None = None
         if backend == "onnxruntime":  # It has only a partition to show.
             settings["backend"], backend = backend, None
@@ -88,7 +90,8 @@ class Workbench(Transient):
         selected = None if node is None else self._thing(node)
         self._bench = Bench(subject, Settings(selected=selected).changed(view=view or first_view(subject), **settings))
         is_small = len(subject.nodes) <= 5 and self._bench.settings.view == "graph"
-        self._frame = assets.frame(f"{int(height or (500 if is_small else 660))}px", _EXPORTS, self._classes)
+        tall = f"{int(height)}px" if height else f"clamp(440px, 100vh - 150px, {500 if is_small else 660}px)"
+        self._frame = assets.frame(tall, _EXPORTS, self._classes)
         self.on_msg(type(self)._receive)
         with self._acting():
             pass
@@ -140,7 +143,7 @@ class Workbench(Transient):
 
     def to_svg(self) -> str:
         """The picture as it stands."""
-        return standalone(self._bench.draw())
+        return self._bench.picture()
 
     def to_dot(self) -> str:
         """The picture as it stands, in Graphviz's language."""
@@ -155,9 +158,6 @@ class Workbench(Transient):
         target = as_path(path)
         write_atomically(target, self._exported(target.suffix.lower()[1:]).encode())
 
-    def _still(self) -> str:
-        return standalone(self._bench.draw(), tallest=900)
-
     def _exported(self, kind: str) -> str:
         writers = {"svg": self.to_svg, "dot": self.to_dot, "html": self.to_html}
         if kind not in writers:
@@ -165,10 +165,15 @@ class Workbench(Transient):
         return writers[kind]()
 
     def _thing(self, name: NodeLike) -> Node | Value:
-        if isinstance(name, Node):
-            return self.graph.node(name)
-        value = self.graph.value(name)
-        return value.producer or value
+        try:
+            return _found_in(self.graph, name)
+        except GraphlabError:
+            if (
+                isinstance(self.result, Difference)
+                and (gone := _found_in(self.result.old, name)) in self.result.removed
+            ):
+                return gone
+            raise
 
     def _groups(self, name: str | None) -> list[Item]:
         def is_named(item: Item) -> bool:
@@ -241,6 +246,8 @@ class Workbench(Transient):
                 "focus": bench.focus and bench.focus.id,
                 "count": bench.looks,
             }
+        if depth == "everything":
+            self._understudy.follow(lambda: bench.picture(is_windowed=True))
         self._sent_at = time.monotonic()
 
     def _receive(self, message: dict[str, Any], _buffers: Any) -> None:
@@ -283,6 +290,13 @@ class Workbench(Transient):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self._title}>"
+
+
+def _found_in(graph: Graph, name: NodeLike) -> Node | Value:
+    if isinstance(name, Node):
+        return graph.node(name)
+    value = graph.value(name)
+    return value.producer or value
 
 
 class Canvas(Workbench):

@@ -12,6 +12,7 @@ SHOTS = {
     "nan": ("Light", "%graph nan transformer() --height 800"),
     "partition": ("Light", "%graph partition residual_network() --node conv0b --height 750"),
     "loop": ("Dark", "gl.show(recurrent_network(), view='unroll', node='hidden', iteration=37)"),
+    "diff": ("Light", "old, new = revisions()\n%graph diff old new --node conv1a --height 750"),
     "resources": ("Light", "%graph resources transformer()"),
     "debugger": ("Dark", "d = gl.debug(transformer())\nd.break_at(op='exp')\nd.resume()\nd.step()\nd"),
 }

@@ -44,9 +44,11 @@ def transformer():
     return gl.trace(encode, weight(4, 24, 32, name="tokens", scale=20), nd.array(mask))
 
 
-def residual_network():
+def residual_network(is_revised=False):
     def convolve(x, name, channels=32):
         kernel = weight(channels, x.shape[1], 3, 3, name=f"{name}_weight")
+        if is_revised and name == "conv1a":
+            kernel = nd.array(np.round(kernel.asnumpy() * 32) / 32, name=f"{name}_weight")
         x = nd.Convolution(x, kernel, kernel=(3, 3), pad=(1, 1), num_filter=channels, no_bias=True, name=name)
         gamma, beta, mean, variance = (
             nd.array(np.full(channels, start), name=f"{name}_{role}")
@@ -64,6 +66,12 @@ def residual_network():
         return dense(nd.flatten(nd.Pooling(x, global_pool=True, pool_type="avg")), 10, "logits")
 
     return gl.trace(classify, weight(1, 3, 64, 64, name="image", scale=100))
+
+
+def revisions():
+    """The second has one layer's weights rounded, has lost the normalization after them, and has a new activation."""
+    new = residual_network(is_revised=True).replace("conv1a_norm", lambda x, *_: x)
+    return residual_network(), new.replace("relu1a", lambda x: nd.relu(nd.tanh(x, name="squash"), name="relu1a"))
 
 
 def recurrent_network():

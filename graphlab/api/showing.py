@@ -25,12 +25,14 @@ def show(
     backend: str | None = None,
     training: bool | None = None,
     height: int | None = None,
+    against: Any = None,
     **settings: Any,
 ) -> Workbench:
     """A workbench for a graph, a symbol, a recorded array, a model's path, a debugger or a report.
 
     ``view`` is ``"partition"``, ``"unroll"``, ``"resources"``, ``"split"``, ``"profile"`` or ``"debug"``, and ``node``
-    is selected at the start. A shape may stand for an input. Other keywords are those of ``Workbench.configure``.
+    is selected at the start. A shape may stand for an input. With ``against``, a newer graph, it shows what differs
+    between the two. Other keywords are those of ``Workbench.configure``.
 
     >>> import graphlab as gl
     >>> y = gl.sym.relu(gl.sym.var("x"), name="y")
@@ -39,6 +41,10 @@ def show(
     """
     from graphlab.widgets import Workbench
 
+    if against is not None:
+        from graphlab.debugger.reports.changes import Difference
+
+        thing = Difference(as_graph(thing), as_graph(against))
     thing = thing if isinstance(thing, Displayable) else as_graph(thing)
     return Workbench(thing, inputs, view, node, backend=backend, training=training, height=height, **settings)
 

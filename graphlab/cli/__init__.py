@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import difflib
 import itertools
+import json
 import os
 import platform
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
@@ -20,8 +24,9 @@ from graphlab.ir.errors import BackendError, GraphlabError, InputError
 
 TOUR = "01-tour.ipynb"
 _MODELS = (".onnx", ".json", ".graphlab", ".params", ".pt", ".pth")
+_COMMANDS = ("check", "report", "info")
 _USAGE = """graphlab [DIR] [JupyterLab's options]     open JupyterLab on a copy of the notebooks
-       graphlab MODEL [JupyterLab's options]     open JupyterLab on a new notebook that shows this model
+       graphlab MODEL [JupyterLab's options]     open JupyterLab on a notebook that shows this model
        graphlab check MODEL [--against ENGINE]   look for a NaN and compare, with an exit status for CI
        graphlab report MODEL [-o FILE]           write a page that works offline
        graphlab info                             versions, backends and threads in use"""
@@ -52,15 +57,46 @@ def _lab(arguments: Sequence[str]) -> None:
     for option in ("port", "ip"):
         parser.add_argument(f"--{option}", help="passed to JupyterLab, as any --option or --option=value is")
     options, passed = parser.parse_known_args(arguments)
+    _refuse_mistakes(options.target, [word for word in passed if not word.startswith("-")])
     passed += [f"--{name}={value}" for name in ("port", "ip") if (value := getattr(options, name))]
     target = Path(options.target).expanduser()
-    is_model = target.is_file() or (target.suffix.lower() in _MODELS and not target.is_dir())
-    notebook = (notebook_for(target, Path.cwd()) if is_model else copy_notebooks(target)).resolve()
+    notebook = (notebook_for(target, Path.cwd()) if target.is_file() else copy_notebooks(target)).resolve()
     from jupyterlab.labapp import LabApp
 
     start = [f"--ServerApp.root_dir={notebook.parent}", f"--LabApp.default_url=/lab/tree/{quote(notebook.name)}"]
     quiet = ["--LabApp.news_url=None", "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    LabApp.launch_instance([*start, *quiet, *passed])
+    with _without_news_prompt():
+        LabApp.launch_instance([*start, *quiet, *passed])
+
+
+def _refuse_mistakes(name: str, surplus: Sequence[str]) -> None:
+    """A new folder is made only for a name that looks like neither a command nor a file, or that ends in a slash."""
+    target = Path(name).expanduser()
+    if not (target.exists() or name.endswith(("/", os.sep))):
+        files = {key: file.name for file in target.parent.glob("*") if file.is_file() for key in (file.stem, file.name)}
+        models = {key: file for key, file in files.items() if file.lower().endswith(_MODELS)}
+        known = {**models, **{name: name for name in _COMMANDS}, "help": "--help", "version": "--version"}
+        meant = [known[key] for key in difflib.get_close_matches(target.name.lower(), known, 1, 0.75)]
+        if meant or target.suffix[1:2].isalpha():
+            hint = f" Did you mean {meant[0]!r}?" if meant else ""
+            raise InputError(f"there is no command or file {name!r}.{hint} For a new folder, write '{name}/'.")
+    if surplus:
+        raise InputError(f"expected one folder or model, but got {name!r} and {surplus[0]!r}; see graphlab --help")
+
+
+@contextmanager
+def _without_news_prompt() -> Iterator[None]:
+    """Only a setting stops JupyterLab from asking. This is its default for one run, which a user's own overrides."""
+    before = os.environ.get("JUPYTER_CONFIG_PATH")
+    with tempfile.TemporaryDirectory() as folder:
+        (defaults := Path(folder, "labconfig", "default_setting_overrides.json")).parent.mkdir()
+        defaults.write_text(json.dumps({"@jupyterlab/apputils-extension:notification": {"fetchNews": "false"}}))
+        os.environ["JUPYTER_CONFIG_PATH"] = os.pathsep.join(filter(None, [before, folder]))
+        try:
+            yield
+        finally:
+            del os.environ["JUPYTER_CONFIG_PATH"]
+            os.environ.update({"JUPYTER_CONFIG_PATH": before} if before else {})
 
 
 def copy_notebooks(folder: Path) -> Path:
@@ -73,19 +109,28 @@ def copy_notebooks(folder: Path) -> Path:
 
 
 def notebook_for(model: Path, folder: Path) -> Path:
-    """A new notebook in ``folder`` that opens ``model``, with its picture in place before any cell has run."""
+    """The notebook in ``folder`` that opens ``model``. A new one has its picture in place before any cell has run."""
     import nbformat
 
+    location = str(model.resolve())
+    for number in itertools.count(1):
+        path = folder / f"{model.stem}{f'-{number}' * (number > 1)}.ipynb"
+        if not path.exists():
+            break
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):  # It may hold anything.
+            found = json.loads(path.read_bytes())
+            is_named = any(repr(location) in "".join(cell["source"]) for cell in found["cells"])
+            if is_named or found["metadata"].get("graphlab") == {"model": location}:
+                return path
     picture = graphlab.show(model).to_svg()
     showing = nbformat.v4.new_code_cell(
-        f"%load_ext graphlab\nimport graphlab as gl\n\nmodel = gl.load({str(model.resolve())!r})\n%graph model",
+        f"%load_ext graphlab\nimport graphlab as gl\n\nmodel = gl.load({location!r})\n%graph model",
         outputs=[nbformat.v4.new_output("display_data", {"image/svg+xml": picture})],
     )
     advice = nbformat.v4.new_markdown_cell("Press Shift+Enter on the cell below to explore the model.")
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    notebook = nbformat.v4.new_notebook(cells=[advice, showing], metadata={"kernelspec": kernel})
-    names = (folder / f"{model.stem}{f'-{number}' * (number > 1)}.ipynb" for number in itertools.count(1))
-    path = next(name for name in names if not name.exists())
+    about = {"kernelspec": kernel, "graphlab": {"model": location}}
+    notebook = nbformat.v4.new_notebook(cells=[advice, showing], metadata=about)
     _write_trusted(path, nbformat.writes(notebook))
     return path
 

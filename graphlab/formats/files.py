@@ -70,7 +70,7 @@ def _checked_suffix(path: Path) -> str:
 
 
 @collector_paused
-def save(graph: Graph, path: PathLike, opset: int | None = None, inputs: Any = None) -> None:
+def save(graph: Graph, path: PathLike, opset: int | None = None, inputs: Any = None, sources: bool = False) -> None:
     """Write ``graph`` in the format that ``path`` names, completely or not at all."""
     file = as_path(path)
     suffix = file.suffix.lower()
@@ -79,12 +79,14 @@ def save(graph: Graph, path: PathLike, opset: int | None = None, inputs: Any = N
     if suffix == ".onnx":
         from graphlab.formats.onnx.writer.model import model_files as onnx_files
 
-        write_together(onnx_files(graph, file, opset, inputs))
+        write_together(onnx_files(graph, file, opset, inputs, sources))
     elif suffix not in (".graphlab", ".json"):
         raise FormatError(f"cannot tell a format for '{file}' from its extension; graphlab writes {_FORMATS}")
     elif opset is not None or inputs is not None:
         raise InputError(f"opset= and inputs= are for .onnx files, not for '{file}'")
     elif suffix == ".json":
+        if sources:
+            raise InputError(f"'{file}' has no place for source lines; .onnx and .graphlab files have")
         from graphlab.formats.mxnet.model import model_files
 
         write_together(model_files(graph, file))

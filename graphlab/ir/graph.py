@@ -263,13 +263,16 @@ class Graph(Displayable):
         """A copy in which ``fn(*inputs)`` takes the node's place. For a parameter or constant, pass an array."""
         return cast(Graph, supplied("replace")(self, node, fn))
 
-    def save(self, path: str | PathLike[str], *, opset: int | None = None, inputs: Any = None) -> None:
+    def save(
+        self, path: str | PathLike[str], *, opset: int | None = None, inputs: Any = None, sources: bool = False
+    ) -> None:
         """Write ``.graphlab``, ``.onnx`` or MXNet's ``.json``, as the file name says.
 
         For ONNX, ``opset`` is the version to write, and ``inputs`` gives arrays or shapes by name. A name in place
-        of a size, as in ``("batch", 3, 224, 224)``, leaves that size free.
+        of a size, as in ``("batch", 3, 224, 224)``, leaves that size free. With ``sources``, each node keeps its
+        line of your code, as it always does in a ``.graphlab`` file.
         """
-        supplied("save")(self, path, opset=opset, inputs=inputs)
+        supplied("save")(self, path, opset=opset, inputs=inputs, sources=sources)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as an archive, since following the links between nodes would overflow the stack."""

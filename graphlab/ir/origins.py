@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from graphlab.ir.errors import GraphlabError, as_graphlab_error
 from graphlab.ir.node import Node, Value
+
+if TYPE_CHECKING:
+    from graphlab.ir.graph import Graph
 
 Derived = TypeVar("Derived", Node, Value)
 
@@ -38,6 +41,17 @@ def operator_of(core: Node) -> str:
     neighbours = [value.producer for value in core.inputs] + [n for value in core.outputs for n in value.consumers]
     is_part = bool(core.origin) and any(other and other.origin == core.origin for other in neighbours)
     return "a part of " * is_part + origin_of(core).op
+
+
+def repetition(node: Node, graph: Graph) -> str:
+    """Its place, from 0, among the nodes that one call made again and again, as in a Python loop. Empty if alone."""
+    if node.source is None or node.source.offset is None:
+        return ""
+    call = node.source, node.source.offset, node.op
+    repeats = [
+        other for other in graph.walk() if other.source and (other.source, other.source.offset, other.op) == call
+    ]
+    return f"step {repeats.index(node):,} of {len(repeats):,}" if repeats[1:] and node in repeats else ""
 
 
 def lineage(thing: Derived) -> Iterator[Derived]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 _CELL_FILE = re.compile(r"ipykernel_\d+[/\\]\d+\.py$|^<ipython-input-")
 
@@ -17,6 +17,8 @@ class Source:
     file: str
     line: int
     saved_text: str | None = None
+    offset: int | None = field(default=None, compare=False, repr=False)
+    """Which call on the line it is, while the code is at hand."""
 
     @property
     def text(self) -> str:

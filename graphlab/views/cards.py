@@ -81,7 +81,8 @@ def card(item: Item, mark: Mark, types: Types) -> Card:
     )
     lines = [(name, text) for name, text in (("title", title), ("note", note), ("held", held)) if text]
     parts += [
-        f'<text class="gl-{name}" x="38" y="{18.5 + 13.5 * row}">{escaped(text)}</text>'
+        f'<text class="gl-{name}" x="38" y="{18.5 + 13.5 * row}" '
+        f'data-room="{width - 44 - count_width * (row == 0):.0f}">{escaped(text)}</text>'
         for row, (name, text) in enumerate(lines)
     ]
     if count:
@@ -99,7 +100,7 @@ def header(item: Item, place: int, mark: Mark) -> Card:
     parts = [
         f'<g class="gl-glyph gl-group" transform="translate(16 15) rotate(90)">'
         f'<rect x="-9" y="-9" width="18" height="18" rx="5"/><path d="{_GROUP_GLYPH}"/></g>'
-        f'<text class="gl-heading" x="30" y="19">{escaped(title)}</text>'
+        f'<text class="gl-heading" x="30" y="19" data-room="{width - 32}">{escaped(title)}</text>'
     ]
     if item.kind == "repeat":
         count = f"×{len(item.children):,}"
@@ -121,8 +122,11 @@ def _pill(item: Item, mark: Mark) -> Card:
     width = 2 * round((text_width(title, 12) + (text_width(role, 10.5) + 6 if role else 0)) / 2) + 28
     parts = [f'<rect class="gl-{layer}" width="{width}" height="26" rx="13"/>' for layer in ("box", "tint")]
     suffix = f'<tspan class="gl-note" dx="6">{role}</tspan>' if role else ""
-    parts += [f'<text class="gl-name" x="{width / 2}" y="17">{escaped(title)}{suffix}</text>', _flags(mark, width)]
-    return Card(width, 26, _wrapped(item, mark, f"gl-card gl-pill{f' gl-{item.role}' * bool(role)}", parts))
+    parts.append(
+        f'<text class="gl-name" x="{width / 2}" y="17" data-room="{width - 16}">{escaped(title)}{suffix}</text>'
+    )
+    classes = f"gl-card gl-pill{f' gl-{item.role}' * bool(role)}"
+    return Card(width, 26, _wrapped(item, mark, classes, [*parts, _flags(mark, width)]), _badge(mark, width)[1])
 
 
 def _wrapped(item: Item, mark: Mark, classes: str, parts: list[str]) -> str:
@@ -167,7 +171,7 @@ def _folded_text(value: Value, types: Types) -> str:
 def _chip(text: str, classes: str, x: float, y: float, width: float) -> str:
     return (
         f'<g class="{classes}" transform="translate({x:.0f} {y})"><rect width="{width:.0f}" height="16" rx="8"/>'
-        f'<text x="{width / 2:.0f}" y="11.8">{escaped(text)}</text></g>'
+        f'<text x="{width / 2:.0f}" y="11.8" data-room="{width - 6:.0f}">{escaped(text)}</text></g>'
     )
 
 

@@ -9,12 +9,14 @@ from typing import Any
 from graphlab.debugger.comparison.result import Comparison
 from graphlab.debugger.nan.search import Finding
 from graphlab.debugger.precision.ranges import Ranges
+from graphlab.debugger.reports.changes import Difference
 from graphlab.debugger.reports.partition import Partition
 from graphlab.debugger.reports.profile import Profile
 from graphlab.debugger.reports.resources import Resources
 from graphlab.debugger.stepping.debugger import Debugger
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.views import findings
+from graphlab.views.differences import diff_view
 from graphlab.views.loops import loop_view
 from graphlab.views.memory import resources_view
 from graphlab.views.overview import overview, with_faults
@@ -35,6 +37,7 @@ VIEWS: dict[str, tuple[str, Callable[[Subject, Settings], View]]] = {
     "nan": ("NaN", findings.nan_view),
     "compare": ("Compare", findings.compare_view),
     "ranges": ("Ranges", findings.ranges_view),
+    "diff": ("Difference", diff_view),
 }
 """Each view's tab and function."""
 REPORTS = {
@@ -45,6 +48,7 @@ REPORTS = {
     Finding: "nan",
     Comparison: "compare",
     Ranges: "ranges",
+    Difference: "diff",
 }
 
 
@@ -54,7 +58,9 @@ def first_view(subject: Subject) -> str:
 
 def views_for(subject: Subject) -> list[str]:
     def find() -> list[str]:
-        absent = {"nan", "compare", "ranges"} - {first_view(subject)}
+        if isinstance(subject.result, Difference):
+            return ["diff"]
+        absent = {"nan", "compare", "ranges", "diff"} - {first_view(subject)}
         absent |= {name for name, found in (("unroll", subject.loops), ("split", splits_in(subject))) if not found}
         return [name for name in VIEWS if name not in absent]
 
@@ -69,6 +75,8 @@ def require_view(name: str) -> None:
 def view_of(subject: Subject, settings: Settings) -> View:
     """The chosen view. If it cannot be had, the plain graph with a notice of why."""
     require_view(settings.view)
+    if isinstance(subject.result, Difference) and settings.view != "diff":
+        raise InputError("the difference of two graphs has no other view; show one of them")
     try:
         view = VIEWS[settings.view][1](subject, settings)
     except GraphlabError as error:
@@ -76,7 +84,8 @@ def view_of(subject: Subject, settings: Settings) -> View:
         view = replace(view, regions={**view.regions, "notice": str(error)})
     notice = render("notice", subject, settings, text=view.regions.get("notice", ""))
     overlay = view.overlay if settings.view == "debug" else with_faults(view.overlay, subject)
-    return replace(view, overlay=overlay, regions={**view.regions, **notice})
+    legend = render("legend", subject, settings, legend=overlay.legend)
+    return replace(view, overlay=overlay, regions={**view.regions, **notice, **legend})
 
 
 def scene_of(subject: Subject, view: View) -> Scene:

@@ -12,8 +12,9 @@ from graphlab.debugger.nan.search import Finding
 from graphlab.debugger.precision.ranges import Ranges
 from graphlab.ir.errors import InputError
 from graphlab.ir.node import Node, Value
+from graphlab.ir.origins import repetition
 from graphlab.ir.phrases import counted
-from graphlab.views.overlay import Overlay
+from graphlab.views.overlay import Overlay, heat_legend
 from graphlab.views.view import Settings, Subject, View, render
 from graphlab.views.wording import number_text, seconds_text
 
@@ -27,7 +28,10 @@ def profile_view(subject: Subject, settings: Settings) -> View:
     rows = sorted(profile.rows, key=lambda row: -row.seconds)
     totals = None if settings.by == "step" else profile.by(settings.by)
     regions = render("profile", subject, settings, profile=profile, rows=rows, totals=totals)
-    return View(Overlay(amounts=seconds, label=seconds_text, additive=True), regions)
+    overlay = Overlay(
+        amounts=seconds, label=seconds_text, additive=True, legend=heat_legend("quick", "slowest in sight")
+    )
+    return View(overlay, regions, caption=f"Where the time of a run on {profile.backend} goes.")
 
 
 def compare_view(subject: Subject, settings: Settings) -> View:
@@ -51,12 +55,19 @@ def compare_view(subject: Subject, settings: Settings) -> View:
         errors,
         label=lambda error: number_text(error, 2) if error > tolerance else "",
         scale=scale,
+        legend={
+            "heat0": f"{settings.error} error within {number_text(tolerance, 2)}",
+            "heat2": "above",
+            "heat3": "×2",
+            "heat4": "×10",
+            "heat5": "×50",
+        },
     )
     regions = render(
         "compare", subject, settings, comparison=comparison, rows=rows, errors=errors, lengths=lengths, scale=scale
     )
     named = comparison.culprits or comparison.magnifiers
-    return View(overlay, regions, named[0].node if named else None)
+    return View(overlay, regions, named[0].node if named else None, caption=comparison.findings)
 
 
 def ranges_view(subject: Subject, settings: Settings) -> View:
@@ -73,11 +84,14 @@ def ranges_view(subject: Subject, settings: Settings) -> View:
         peaks,
         label=lambda peak: f"±{number_text(peak, 3)}",
         scale=lambda peak: math.log1p(peak) / math.log(float(np.finfo(np.float16).max)),
+        legend=heat_legend("near 0", "near float16's limit") | {"error": f"unsafe in {settings.dtype}"},
     )
     kinds = Counter("node" if isinstance(thing, Node) else "input" for thing in unsafe)
     tally = " and ".join(counted(count, kind) for kind, count in kinds.items())
-    regions = render("ranges", subject, settings, ranges=ranges, rows=rows, hazards=hazards, tally=tally)
-    return View(overlay, regions, next(iter(unsafe), None))
+    batches = counted(ranges.batches, "batch")
+    verdict = f"{tally or 'Nothing'} unsafe in {settings.dtype}, over {batches} on {ranges.backend}."
+    regions = render("ranges", subject, settings, rows=rows, hazards=hazards, tally=tally, verdict=verdict)
+    return View(overlay, regions, next(iter(unsafe), None), caption=verdict)
 
 
 def nan_view(subject: Subject, settings: Settings) -> View:
@@ -90,4 +104,8 @@ def nan_view(subject: Subject, settings: Settings) -> View:
     badges: dict[Node | Value, str] = {}
     if finding.node:
         tones[finding.node], badges[finding.node] = "error", "began here"
-    return View(Overlay(tones, badges), render("nan", subject, settings, finding=finding, path=path), finding.node)
+    step = repetition(finding.node, subject.graph) if isinstance(finding.node, Node) else ""
+    headline = finding.headline[0].upper() + finding.headline[1:] + f". This is {step} at its line." * bool(step)
+    overlay = Overlay(tones, badges, legend={"error": "began here", "warning": "spread here"} if finding else {})
+    regions = render("nan", subject, settings, finding=finding, path=path, headline=headline)
+    return View(overlay, regions, finding.node, caption=headline)

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import linecache
 import math
-import reprlib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from graphlab.debugger.comparison.result import Comparison
 from graphlab.debugger.precision.ranges import Range, Ranges
 from graphlab.debugger.replay.nesting import Iteration
+from graphlab.debugger.reports.changes import Difference
 from graphlab.debugger.reports.profile import StepTime
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.node import Node, Value
+from graphlab.ir.origins import repetition
 from graphlab.ir.source import Source
 from graphlab.ir.types import TensorType
+from graphlab.views.differences import inspect_changes
 from graphlab.views.items import Item
 from graphlab.views.scene import name_of
-from graphlab.views.tensors import portrait
+from graphlab.views.tensors import contrast, portrait
 from graphlab.views.view import Settings, Subject, render
-from graphlab.views.weights import TELLING
+from graphlab.views.weights import TELLING, attribute_text
 
 if TYPE_CHECKING:
     from graphlab.views.tree_paths import TreePath
@@ -29,24 +32,22 @@ if TYPE_CHECKING:
 Depth: TypeAlias = Literal["static", "offered", "waiting", "values", "statistics", "everything"]
 """How much to work out. The first three run nothing. ``values`` lacks the time, and ``statistics`` the heat map."""
 
-_BRIEF = reprlib.Repr()
-_BRIEF.maxstring = _BRIEF.maxother = 200
-_BRIEF.maxtuple = _BRIEF.maxlist = 16
-
 
 def inspect(subject: Subject, settings: Settings, depth: Depth, why: str = "") -> str:
     """The inspector of the selected node or tensor. ``why`` is what the partition says of it."""
     thing = settings.selected
     assert thing is not None
     node = thing if isinstance(thing, Node) else None
-    tensors = tensors_of(thing)
+    tensors, attrs = tensors_of(thing), node.attrs if node else {}
+    depth = "static" if isinstance(subject.result, Difference) else depth
     value = inspected_tensor(settings)
     context: dict[str, Any] = {"portrait": None, "path": None, "step": None, "problem": "", "is_recomputed": False}
     may_run = depth in ("values", "statistics", "everything")
     if value and may_run:
         try:
             context |= _values(subject, settings, value)
-            context["path"] = _path(subject, settings, node) if node and node.op.startswith("TreeEnsemble") else None
+            if node and node.op.startswith("TreeEnsemble") and not settings.is_offline:  # Its thresholds are weights.
+                context["path"] = _path(subject, settings, node)
             if node and depth != "values" and _has_time(subject, settings):
                 context["step"] = _step(subject, node)
         except GraphlabError as error:
@@ -63,16 +64,15 @@ def inspect(subject: Subject, settings: Settings, depth: Depth, why: str = "") -
         value=value,
         types=types_at(subject, tensors, settings.iteration if may_run else None),
         is_hidden=value in settings.hidden,
+        compared=_compared(subject, settings, value) if value and depth != "static" else None,
         overall=_overall(subject, value),
         is_edited=value is not None and _is_edited(subject, value, settings.iteration),
         depth=depth,
         why=why,
         error=node and subject.faults.get(node),
-        attrs={
-            key: item if isinstance(item, str) else _BRIEF.repr(item)
-            for key, item in (node.attrs if node else {}).items()
-            if key != "opset"
-        },
+        attrs={key: attribute_text(item, settings.is_offline) for key, item in attrs.items() if key != "opset"},
+        repetition=repetition(node, subject.graph) if node else "",
+        changes=inspect_changes(subject, settings, subject.result) if isinstance(subject.result, Difference) else None,
         lines=_context(thing.source) if thing.source and thing.source.text else (),
         iteration=subject.iteration_of(value or thing, settings.iteration),
         python=_python(subject, settings, value) if value else "",
@@ -95,7 +95,7 @@ def _values(subject: Subject, settings: Settings, value: Value) -> dict[str, Any
     if subject.errors and subject.is_random and not subject.inputs:
         raise InputError("There are no values to show. Give inputs, and the graph runs as far as its fault.")
     debugger, iteration = subject.debugger, subject.iteration_of(value, settings.iteration)
-    if settings.gradient and debugger.backward:
+    if settings.gradient:
         return {"portrait": portrait(debugger.gradient(value, iteration), settings.index)}
     array = debugger.value(value, iteration)
     return {"portrait": portrait(array, settings.index), "is_recomputed": debugger.is_recomputed(value, iteration)}
@@ -133,6 +133,22 @@ def _overall(subject: Subject, value: Value | None) -> Range | None:
     if not isinstance(ranges := subject.result, Ranges) or value is None:
         return None
     return subject.remembered("ranges", lambda: {row.value: row for row in (*ranges.inputs, *ranges.rows)}).get(value)
+
+
+def _compared(subject: Subject, settings: Settings, value: Value) -> dict[str, Any] | None:
+    """Both sides as the comparison saw them, whatever inputs or edits the workbench has."""
+    comparison = subject.result
+    if not isinstance(comparison, Comparison) or settings.view != "compare" or not value.producer:
+        return None
+    exhibit = comparison.exhibits.get((value, subject.iteration_of(value, settings.iteration)))
+    if exhibit and value in settings.hidden:
+        return None
+    is_whole, labels = exhibit and exhibit.is_whole, ("reference", "other side")
+    return {
+        "row": next((row for row in comparison.rows if row.node is value.producer), None),
+        "exhibit": exhibit,
+        "contrast": contrast(exhibit.ours, exhibit.theirs, labels, settings.index) if exhibit and is_whole else None,
+    }
 
 
 def _has_time(subject: Subject, settings: Settings) -> bool:
@@ -184,12 +200,12 @@ def _python(subject: Subject, settings: Settings, value: Value) -> str:
     return f"d.{'gradient' if settings.gradient else 'value'}({address}{where})"
 
 
-def inspect_group(subject: Subject, item: Item) -> str:
+def inspect_group(subject: Subject, settings: Settings, item: Item) -> str:
     nodes = item.nodes()
     return render(
         "group",
         subject,
-        Settings(),
+        settings,
         item=item,
         name=name_of(item),
         parameters=parameter_count(subject, nodes),

@@ -41,6 +41,8 @@ class Item:
     """The parameters and constants that are written on this box rather than drawn."""
     reads: dict[Wire, int] = field(default_factory=dict)
     """The wires that come in from outside, each with its number of readers inside."""
+    lost: frozenset[Wire] = frozenset()
+    """Those of them that it read only in an older graph."""
     makes: dict[Wire, int] = field(default_factory=dict)
     """The wires that go out, likewise."""
     children: list[Item] = field(default_factory=list)

@@ -43,7 +43,10 @@ class Level:
 
     def layout(self, widths: Mapping[Item, float]) -> Layout:
         """With the given ``widths`` for the items that are open."""
-        inner = [widths.get(item, card.width) for item, card in zip(self.items, self.cards, strict=True)]
+        inner = [
+            widths.get(item, max(card.width, 2 * card.reach - card.width - 28))  # A badge stays clear of the next box.
+            for item, card in zip(self.items, self.cards, strict=True)
+        ]
         for edge in self.edges:
             if edge.label:  # Leave it room, to the right of the middle.
                 inner[edge.tail - len(self.entries)] = max(
@@ -91,6 +94,8 @@ def level_of(group: Item, marks: Marks, types: Types, bearings: Mapping[int, flo
         if not is_quiet:
             labelled.add(wires[0])
         classes = f"gl-edge gl-{wires[0].role}" if wires[0].role else "gl-edge"
+        is_lost = head < last and all(_is_lost(wire, items[head - first], marks) for wire in wires)
+        classes += " gl-removed" * is_lost
         ids = [wire.id for wire in wires[:16]]
         edges.append(Edge(tail, head, ids, classes, _label(text, reason), text_width(text, 10) + 12, bond))
     cards = [card(item, marks.of(item), types) for item in items]
@@ -103,6 +108,12 @@ def _ports(wires: Collection[Wire], outer: Collection[Wire], bearings: Mapping[i
         return [list(wires)]
     spare = next((bearings.get(wire.id, 0.0) for wire in outer if wire not in wires), 0.0)
     return [[wire] for wire in sorted(wires, key=lambda wire: bearings.get(wire.id, spare))]
+
+
+def _is_lost(wire: Wire, reader: Item, marks: Marks) -> bool:
+    """Whether only the older of two graphs has this edge."""
+    ends = (wire.value.producer or wire.value, reader.node)
+    return wire in reader.lost or any(end and marks.overlay.tones.get(end) == "removed" for end in ends)
 
 
 def _ids(ports: list[list[Wire]]) -> list[list[int]]:

@@ -23,7 +23,7 @@ COPIES = 3
 def loop_view(subject: Subject, settings: Settings) -> View:
     if not subject.loops:
         raise InputError("This graph has no loop.")
-    loop = _chosen_loop(subject, settings.selected)
+    loop = _chosen_loop(subject, settings)
     body = loop.bodies[0]
     loops = (*subject.nesting.loops(loop), loop)
     iteration = (*settings.iteration, *[0] * len(loops))[: len(loops)]
@@ -57,13 +57,16 @@ def loop_view(subject: Subject, settings: Settings) -> View:
         types=types,
         **context,
     )
-    return View(Overlay(), regions | notice, next(iter(body.graph.nodes), loop), window=window, iteration=iteration)
+    focus = next(iter(body.graph.nodes), loop)
+    return View(Overlay(), regions | notice, focus, window=window, iteration=iteration, kept={"loop": loop})
 
 
-def _chosen_loop(subject: Subject, selected: Node | Value | None) -> Node:
+def _chosen_loop(subject: Subject, settings: Settings) -> Node:
+    selected = settings.selected
     if isinstance(selected, Node) and selected in subject.loops:
         return selected
-    return (subject.nesting.loops(selected) or subject.loops[:1])[-1] if selected else subject.loops[0]
+    around = subject.nesting.loops(selected) if selected else ()
+    return around[-1] if around else settings.loop or subject.loops[0]
 
 
 def _window(loop: Node, index: int, trips: int) -> Unrolled:

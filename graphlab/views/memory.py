@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from itertools import islice
 
 import numpy as np
 from markupsafe import Markup
@@ -11,8 +10,8 @@ from markupsafe import Markup
 from graphlab.debugger.reports.resources import Resources
 from graphlab.ir.node import Node, Value
 from graphlab.views.charts import stacked_steps
-from graphlab.views.overlay import Overlay
-from graphlab.views.view import ROWS, Settings, Subject, View, render
+from graphlab.views.overlay import Overlay, heat_legend
+from graphlab.views.view import Settings, Subject, View, render
 from graphlab.views.wording import bytes_text
 
 _TONES = {"input": "green", "tensor": "blue", "scratch": "orange"}
@@ -35,10 +34,8 @@ def resources_view(subject: Subject, settings: Settings) -> View:
             held[holder.node] += holder.bytes
     running = resources.steps[step].origins if resources.steps else ()
     asking = [node for node in subject.nodes if resources.grants(node)]
-    listed = [settings.selected] if isinstance(settings.selected, Node) and settings.selected in asking[ROWS:] else []
-    grants = [
-        (node, resources.grants(node), resources.imperative_grants(node)) for node in [*listed, *islice(asking, ROWS)]
-    ]
+    if isinstance(settings.selected, Node) and settings.selected in asking[settings.rows("grants") :]:
+        asking.sort(key=lambda node: node is not settings.selected)
     regions = render(
         "resources",
         subject,
@@ -49,13 +46,16 @@ def resources_view(subject: Subject, settings: Settings) -> View:
         passing=passing,
         weights=weights,
         tones=_TONES,
-        grants=grants,
-        asking=len(asking),
+        asking=asking,
+        lasting=[holder for holder in live if holder.kind not in _TONES],
         chart=subject.remembered(resources, lambda: _chart(resources)),
     )
     tones: dict[Node | Value, str] = dict.fromkeys(running, "current")
     focus = None if settings.step is None else next(iter(running), None)
-    return View(Overlay(tones, amounts=held, label=bytes_text, additive=True), regions, focus)
+    legend = heat_legend("holds little", "most in sight") | {"current": "running"}
+    overlay = Overlay(tones, amounts=held, label=bytes_text, additive=True, legend=legend)
+    caption = f"Memory in step {step + 1}. The peak is {bytes_text(resources.peak_bytes)}."
+    return View(overlay, regions, focus, caption=caption)
 
 
 def _chart(resources: Resources) -> Markup:

@@ -13,9 +13,13 @@ from graphlab.views.items import Item
 from graphlab.views.scene import Opened, Scene
 from graphlab.views.wording import number_text
 
-URGENT = ("error", "current", "warning")
+URGENT = ("error", "current", "warning", "removed", "added", "rewired", "changed")
 """The tones that a closed group takes from any one node inside it, the most urgent first."""
 HEATS = 6
+
+
+def heat_legend(least: str, most: str) -> dict[str, str]:
+    return {f"heat{heat}": "" for heat in range(HEATS)} | {"heat0": least, f"heat{HEATS - 1}": most}
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Overlay:
     cuts: Mapping[Value, Sequence[str]] = field(default_factory=dict)
     breakpoints: Set[Node] | None = None
     """``None`` where none can be set."""
+    legend: Mapping[str, str] = field(default_factory=dict)
+    """What each tone means."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +90,7 @@ class Marks:
         if item in self._amounts:
             tone = tone or f"heat{round(max(0.0, min(1.0, self._heat(item))) * (HEATS - 1))}"
             badge = badge or overlay.label(self._amounts[item])
-        kept = {} if item.kind == "fused" else {k: n for k, n in shares.items() if k not in (*URGENT, "faded")}
+        kept = {} if item.kind == "fused" else {k: n for k, n in shares.items() if k not in (*URGENT[:3], "faded")}
         can_stop = overlay.breakpoints is not None and item.node is not None
         return Mark(
             tone, badge, dict(sorted(kept.items())), "set" if item in self._stops else "unset" if can_stop else ""

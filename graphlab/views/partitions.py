@@ -8,8 +8,10 @@ from graphlab.backends import NAMES
 from graphlab.debugger.reports.partition import Partition
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Value
+from graphlab.views.operator_names import read_operators
 from graphlab.views.overlay import Overlay
 from graphlab.views.view import ACCELERATOR, Settings, Subject, View, render
+from graphlab.views.wording import kernel_text
 
 _TONES = {"onednn": "green", "cupy": "sky", "onnxruntime": "pink", "numpy": "grey"}
 
@@ -26,7 +28,7 @@ def partition_view(subject: Subject, settings: Settings) -> View:
         node: _TONES.get(subgraph.backend, "orange") for subgraph in partition.subgraphs for node in subgraph.nodes
     }
     kernels: dict[Node | Value, str] = {
-        subgraph.nodes[0]: _kernel_text(subgraph.kernel).partition(" ")[0] or f"region {number + 1}"
+        subgraph.nodes[0]: kernel_text(subgraph.kernel).partition(" ")[0] if subgraph.kernel else f"region {number + 1}"
         for number, subgraph in enumerate(partition.subgraphs)
         if subgraph.kernel != subgraph.nodes[0].op or len(subgraph.nodes) > 1
     }
@@ -43,24 +45,20 @@ def partition_view(subject: Subject, settings: Settings) -> View:
         backends=list(dict.fromkeys([*backends, ACCELERATOR, partition.backend])),
         tone=_TONES.get(partition.backend, "orange"),
         placed=len(bonds),
-        kernel_text=_kernel_text,
+        unknown=read_operators(settings.supported, subject.nodes)[1],
         cuts=sorted(cuts, key=lambda entry: -(entry[0].bytes or 0)),
         crossing=sum({cut.value: cut.bytes or 0 for cut in partition.cuts}.values()),
     )
     overlay = Overlay(tones, kernels, bonds=bonds, cuts=marks)
     fused_first = sorted((subgraph.nodes for subgraph in partition.subgraphs), key=lambda nodes: len(nodes) == 1)
     first = max(fused_first[:3], key=len, default=[None])[0]
-    return View(overlay, regions, first, bonds if settings.fused else None)
-
-
-def _kernel_text(kernel: str) -> str:
-    """A fused kernel's name lists core operators, which the user never wrote. Its implementation says more.
-
-    >>> _kernel_text("conv+add+relu (brgconv:avx2)"), _kernel_text("layer_norm (jit:uni)")
-    ('brgconv:avx2', 'layer_norm (jit:uni)')
-    """
-    name, _, implementation = kernel.partition(" ")
-    return kernel if "+" not in name else implementation.strip("()") or "fused"
+    return View(
+        overlay,
+        regions,
+        first,
+        bonds if settings.fused else None,
+        caption=f"What runs together on {partition.backend}.",
+    )
 
 
 def explanation(partition: Partition, node: Node) -> str:

@@ -6,7 +6,6 @@ opening a group leaves the order of all else as it was.
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -40,6 +39,8 @@ class Box:
     entries: Mapping[int, float] = field(default_factory=dict)
     exits: Mapping[int, float] = field(default_factory=dict)
     is_simplified: bool = False
+    spots: Mapping[int, tuple[float, float]] = field(default_factory=dict)
+    """The middle of the top of each item in it."""
 
     @property
     def anchor(self) -> float:
@@ -113,6 +114,10 @@ def _assemble(group: Item, level: Level, layout: Layout, inner: Sequence[Box], t
         wire: x - left for wires, x in zip(level.exits, lefts[first + len(inner) :], strict=True) for wire in wires
     }
     is_simplified = layout.is_simplified or any(box.is_simplified for box in inner)
+    spots: dict[int, tuple[float, float]] = {}
+    for item, box, x, y in zip(level.items, inner, lefts[first:], ys[first:], strict=False):
+        within = {item.id: (box.width / 2, 0.0), **box.spots}
+        spots |= {number: (x - left + across, y + down) for number, (across, down) in within.items()}
     return Box(
         width,
         height,
@@ -120,6 +125,7 @@ def _assemble(group: Item, level: Level, layout: Layout, inner: Sequence[Box], t
         _as_seen([w.id for w in group.reads], entries),
         _as_seen([w.id for w in group.makes], exits),
         is_simplified,
+        spots,
     )
 
 
@@ -206,18 +212,3 @@ def _edge(edge: Edge, level: Level, path: str, start: tuple[float, float], end: 
 
 def stylesheet(*names: str) -> str:
     return "".join(files("graphlab.views").joinpath(f"styles/{name}.css").read_text("utf-8") for name in names)
-
-
-def standalone(box: Box, tallest: float | None = None) -> str:
-    """An SVG file in the light theme, with no variables, which drawing programs lack. It may shrink to ``tallest``."""
-    light = dict(re.findall(r"(--gl-[\w-]+): (?:var\([\w-]+, )?([^;)]+)", stylesheet("theme").partition("}")[0]))
-    style = re.sub(r"var\(([\w-]+)\)", lambda match: light[match[1]], stylesheet("picture", "tones"))
-    style = re.sub(r"/\*.*?\*/|\n *", "", style)
-    width, height = box.width + 2 * PADDING, box.height
-    scale = min(1.0, max(0.5, tallest / height)) if tallest else 1.0
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" class="gl-picture" width="{width * scale:.0f}" '
-        f'height="{height * scale:.0f}" viewBox="{-PADDING} 0 {width:g} {height:g}"><style>{style}</style>'
-        f'<rect x="{-PADDING}" width="{width:g}" height="{height:g}" rx="10" fill="{light["--gl-canvas"]}"/>'
-        f"{box.svg}</svg>"
-    )

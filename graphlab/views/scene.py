@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
 
@@ -39,15 +39,34 @@ class Unrolled:
         return f"[{', '.join([':'] * axis + [index] if axis >= 0 else ['...', index] + [':'] * (-1 - axis))}]"
 
 
+@dataclass(frozen=True)
+class Former:
+    """What an older graph had, to be drawn among the new one's items. ``now`` gives each old value's stand-in."""
+
+    nodes: Mapping[Graph, Sequence[Node]] = field(default_factory=dict)
+    """Each graph's own nodes, with the removed ones in their places."""
+    inputs: Sequence[Value] = ()
+    lost: Mapping[Node, Sequence[Value]] = field(default_factory=dict)
+    """What each node no longer reads."""
+    now: Callable[[Value], Value] = lambda value: value
+
+
 class Scene:
     """The items of ``graph``. Nodes that share a number in ``subgraphs`` become one group."""
 
-    def __init__(self, graph: Graph, subgraphs: Mapping[Node, int] | None = None, window: Unrolled | None = None):
+    def __init__(
+        self,
+        graph: Graph,
+        subgraphs: Mapping[Node, int] | None = None,
+        window: Unrolled | None = None,
+        former: Former | None = None,
+    ):
+        self._former = former or Former()
         self.graph, self._subgraphs, self._window = graph, subgraphs or {}, window
         self._wire_ids = itertools.count()
         sources: Sources = {}
         items = []
-        for leaf in graph.leaves:
+        for leaf in (*graph.leaves, *self._former.inputs):
             if leaf.constant is None and leaf.kind != "parameter":
                 items.append(self._input(leaf, leaf.name, "", [], sources))
         items += self._nodes(graph, sources, None)
@@ -76,17 +95,21 @@ class Scene:
 
     def _nodes(self, graph: Graph, sources: Sources, iteration: int | None) -> list[Item]:
         items = []
-        for node in graph.nodes:
+        for node in self._former.nodes.get(graph, graph.nodes):
             kind: Kind = "control" if node.bodies else "node"
             item = Item(kind, node.op, node, scope=node.scope, iteration=iteration, size=1)
-            read = [sources.get(value, value) for value in node.inputs]
+            read = [sources.get(value) or sources.get(self._former.now(value), value) for value in node.inputs]
             if self._window and self._window.loop is node:
                 item.children = self._unrolled(self._window, read, sources)
             elif node.bodies:
                 item.children = self._rolled(node, read, sources, iteration)
             else:
                 data = [source for number, source in enumerate(read) if number not in node.operator.measured_inputs]
-                _reading(item, data or read)
+                lost = [
+                    wire for value in self._former.lost.get(node, ()) if isinstance(wire := sources.get(value), Wire)
+                ]
+                item.lost = frozenset(lost)
+                _reading(item, [*(data or read), *lost])
                 for value in node.outputs:
                     sources[value] = self._wire(item, value)
             items.append(item)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, pairwise
 
 import numpy as np
@@ -17,7 +17,7 @@ from graphlab.ir.types import Array, TensorType
 from graphlab.passes.lower import Options, lower
 from graphlab.views.charts import heat_map
 from graphlab.views.overlay import Overlay
-from graphlab.views.view import ROWS, Settings, Subject, View, render
+from graphlab.views.view import Settings, Subject, View, render
 
 _SPLITTING = re.compile(r"(array_|[vhd_])?split(_v2)?|slicechannel|unstack", re.IGNORECASE)
 _TONES = ("blue", "orange", "green", "pink", "sky")
@@ -47,9 +47,11 @@ def split_view(subject: Subject, settings: Settings) -> View:
     splits = splits_in(subject)
     if not splits:
         raise InputError("This graph has no split.")
-    near = [settings.selected]
-    near += [value.producer for value in settings.selected.inputs] if isinstance(settings.selected, Node) else []
+    makers = [value.producer for value in settings.selected.inputs] if isinstance(settings.selected, Node) else []
+    near = [settings.selected, *[settings.split] * (settings.split in makers), *makers, settings.split]
     node = next((found for found in near if isinstance(found, Node) and found in splits), splits[0])
+    if settings.split not in (None, node):
+        settings = replace(settings, cuts=None)
     iteration = subject.iteration_of(node, settings.iteration)
     arrays = [subject.debugger.value(value, subject.iteration_of(value, iteration)) for value in node.inputs]
     data = arrays[0]
@@ -60,7 +62,7 @@ def split_view(subject: Subject, settings: Settings) -> View:
         cuts = list(settings.cuts)
         spans = [range(length)[start:stop] for start, stop in pairwise([None, *cuts, None])]
     parts = []
-    for value, span, tone in zip(node.outputs[:ROWS], spans, cycle(_TONES), strict=False):
+    for value, span, tone in zip(node.outputs, spans, cycle(_TONES), strict=False):
         piece = data[(slice(None),) * axis + (slice(span.start, max(span.start, span.stop)),)]
         piece = piece.squeeze(axis) if is_squeezed and len(span) == 1 else piece
         is_output = value.graph is not None and value in value.graph.output_values
@@ -89,7 +91,7 @@ def split_view(subject: Subject, settings: Settings) -> View:
         for reader in tones
         if isinstance(reader, Node)
     }
-    return View(Overlay({**tones, node: "current"}, badges), regions, node)
+    return View(Overlay({**tones, node: "current"}, badges), regions, node, kept={"split": node, "cuts": settings.cuts})
 
 
 def _cuts(node: Node, arrays: Sequence[Array]) -> tuple[int, list[range], bool]:

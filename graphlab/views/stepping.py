@@ -20,8 +20,13 @@ def debug_view(subject: Subject, settings: Settings) -> View:
         badges[position.node] = "failed" if error else "next" if position.is_start else place
     stops = {node for breakpoint in debugger.breakpoints for node in breakpoint.nodes}
     length = debugger.timeline.known_length if subject.is_complete else None
-    regions = render("debug", subject, settings, debugger=debugger, position=position, error=error, length=length)
-    return View(Overlay(tones, badges, breakpoints=stops), regions, position.node if position else None)
+    node = settings.selected if isinstance(settings.selected, Node) else None
+    context = {"length": length, "iteration": subject.iteration_of(node, settings.iteration) if node else (), "key": id}
+    regions = render("debug", subject, settings, debugger=debugger, position=position, error=error, **context)
+    caption = f"Paused at {position}." if position else "Finished."
+    return View(
+        Overlay(tones, badges, breakpoints=stops), regions, position.node if position else None, caption=caption
+    )
 
 
 def _ahead(subject: Subject, debugger: Debugger) -> list[Node]:

@@ -9,7 +9,8 @@ import numpy as np
 from markupsafe import Markup
 
 from graphlab.debugger.summary import Summary, summarize
-from graphlab.ir.types import Array, is_map
+from graphlab.ir.process import numpy_silenced
+from graphlab.ir.types import Array, is_map, is_numeric
 from graphlab.views.charts import heat_map, histogram
 
 SPELLED_OUT = 8, 6
@@ -79,3 +80,27 @@ def portrait(array: Array, index: Sequence[int] | None = None) -> Portrait:
     subscript = ", ".join(":" if isinstance(item, slice) else str(item) for item in key)
     sliders = [Slider(axis, array.shape[axis], place[axis]) for axis in long[:-2]]
     return Portrait(summary, histogram(summary.histogram), np.atleast_2d(array[tuple(key)]), f"[{subscript}]", sliders)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Two tensors that should be one. ``gap`` is the second less the first, if they have one shape."""
+
+    sides: Sequence[tuple[str, Portrait]]
+    gap: Portrait | None
+    worst: tuple[Sequence[int], Sequence[float]] | None
+    """Where they differ most, if they do, and their elements there."""
+
+
+def contrast(one: Array, other: Array, labels: tuple[str, str], index: Sequence[int] | None = None) -> Contrast:
+    """Unless ``index`` says otherwise, all three planes pass through the place where the two differ most."""
+    gap, worst = None, None
+    if one.shape == other.shape and one.size and is_numeric(one.dtype) and is_numeric(other.dtype):
+        first, second = (np.asarray(array, np.result_type(array.dtype, np.float32)) for array in (one, other))
+        with numpy_silenced():
+            gaps = np.where((first == second) | (np.isnan(first) & np.isnan(second)), 0, second - first)
+        place = tuple(map(int, np.unravel_index(np.abs(gaps).argmax(), gaps.shape)))
+        worst = (place, (float(first[place]), float(second[place]))) if gaps[place] != 0 else None
+        index = index or [at for at, size in zip(place, gaps.shape, strict=True) if size > 1]
+        gap = portrait(gaps, index)
+    return Contrast([(labels[0], portrait(one, index)), (labels[1], portrait(other, index))], gap, worst)

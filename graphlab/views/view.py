@@ -29,7 +29,9 @@ from graphlab.views.overlay import Overlay
 from graphlab.views.scene import Scene, Unrolled
 
 ROWS = 60
-"""A table lists this many, and counts the rest."""
+"""A table lists this many, and offers the rest."""
+MORE = 500
+"""How many more it lists each time that it is asked to."""
 ACCELERATOR = "accelerator"
 """In place of a backend: a device that has only the ``supported`` operators."""
 T = TypeVar("T")
@@ -65,6 +67,8 @@ class Subject(Protocol):
     def is_random(self) -> bool: ...
     @property
     def edits(self) -> tuple[Edit, ...]: ...
+    @property
+    def has_gradients(self) -> bool: ...
     @property
     def is_timed(self) -> bool: ...
     @property
@@ -103,12 +107,21 @@ class Settings:
     by: str = "step"
     error: str = "own"
     dtype: str = "float16"
+    more: tuple[str, ...] = ()
+    """The tables that were asked for more rows, once for each time."""
+    loop: Node | None = None
+    split: Node | None = None
+    """Those on show, which stay until the selection lies at another."""
+    is_offline: bool = False
     hidden: Set[Value] = frozenset()
     """The tensors whose elements must not be shown."""
 
+    def rows(self, table: str, first: int = ROWS) -> int:
+        return first + MORE * self.more.count(table)
+
     def changed(self, **changes: Any) -> Settings:
         """These settings with ``changes``, as a user or a control gives them."""
-        names = [entry.name for entry in fields(self) if entry.name not in ("selected", "hidden")]
+        names = [entry.name for entry in fields(self) if entry.name not in _NOT_FOR_USERS]
         for name, item in changes.items():
             if name not in names:
                 raise InputError(f"there is no setting {name!r}; choose among {', '.join(names)}")
@@ -117,6 +130,9 @@ class Settings:
             except (TypeError, ValueError):
                 raise InputError(f"{item!r} will not do for {name}") from None
         return replace(self, **changes)
+
+
+_NOT_FOR_USERS = ("selected", "more", "loop", "split", "is_offline", "hidden")
 
 
 def _numbers(item: Any) -> tuple[int, ...] | None:
@@ -146,6 +162,10 @@ class View:
     window: Unrolled | None = None
     iteration: Iteration = ()
     """The chosen iteration, brought within the loops that the view shows."""
+    kept: Mapping[str, Any] = field(default_factory=dict)
+    """The settings that the view has settled, and that are to stay."""
+    caption: str = ""
+    """Its answer, for a picture that has no panel."""
 
     def is_current(self, item: Item) -> bool:
         """It is not, if it is a node's copy in another iteration than the chosen one."""
@@ -169,6 +189,8 @@ templates.globals.update(ROWS=ROWS, zip=zip)
 templates.filters.update(
     shape=wording.shape_text,
     number=wording.number_text,
+    numbers=wording.number_texts,
+    kernel=wording.kernel_text,
     bytes=wording.bytes_text,
     seconds=wording.seconds_text,
     amount=wording.amount_text,

@@ -3,14 +3,42 @@
 from __future__ import annotations
 
 import re
+import reprlib
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+
+from graphlab.ir.constant import Constant
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
+from graphlab.ir.phrases import counted
 from graphlab.views.cards import family_of
 
 TELLING = 4
 """The statistics of a tensor of at most this many elements are enough to work them out."""
+
+
+class _Brief(reprlib.Repr):
+    def repr_float(self, number: float, _level: int) -> str:
+        """A file's float32 has no more digits than its author wrote."""
+        is_single = 1e-30 < abs(number) < 1e30 and float(np.float32(number)) == number
+        return str(np.float32(number)) if is_single else repr(number)
+
+
+_BRIEF = _Brief()
+_BRIEF.maxstring = _BRIEF.maxother = 200
+_BRIEF.maxtuple = _BRIEF.maxlist = 16
+
+
+def attribute_text(item: Any, hides_weights: bool, length: int = 300) -> str:
+    """Trees, linear models and scalers keep their weights in attributes, as lists of floats or as tensors."""
+    item = item.array() if isinstance(item, Constant) else item
+    is_floats = isinstance(item, list | tuple) and any(isinstance(entry, float | np.floating) for entry in item)
+    if hides_weights and (is_floats or (isinstance(item, np.ndarray) and item.dtype.kind not in "iubU")):
+        return f"⟨{counted(np.size(item), 'value')}⟩"
+    text = item if isinstance(item, str) else _BRIEF.repr(item)
+    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def weights_in(graph: Graph) -> set[Value]:

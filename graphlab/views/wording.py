@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from markupsafe import Markup
@@ -52,12 +53,13 @@ def with_short_paths(text: str) -> str:
     >>> with_short_paths("/encoder/layer.0/attention/MatMul is not fused")
     'attention/MatMul is not fused'
     """
+    text = re.sub(r"('/(\S+)/[^/\s]+') in \2\b", r"\1", text)  # The name already says where it is.
     return re.sub(r"(?<!\S)(?:/[^/\s]+)+/(?=[^/\s]+/[^/\s]+(?:\s|$))", "", text)
 
 
 def scope_text(thing: Node | Value | None) -> str:
     """What goes before a node's name to say where it is: nothing, if the name already says."""
-    if not isinstance(thing, Node) or not thing.scope or thing.scope[-1] in thing.name:
+    if not isinstance(thing, Node) or not thing.scope or thing.scope[-1] in thing.name or thing.name[:1] == "/":
         return ""
     return "".join(f"{part}/" for part in thing.scope)
 
@@ -91,7 +93,32 @@ def number_text(number: Any, digits: int = 4) -> str:
     number = float(number)
     if not math.isfinite(number):
         return "NaN" if math.isnan(number) else "∞" if number > 0 else "-∞"
-    return str(int(number)) if number.is_integer() and abs(number) < 10.0 ** (digits + 2) else f"{number:.{digits}g}"
+    if 10.0**digits - 0.5 <= abs(number) < 1e6 or (number.is_integer() and abs(number) < 10.0 ** max(digits + 2, 6)):
+        return f"{number:.0f}" if number else "0"
+    return f"{number:.{digits}g}"
+
+
+def number_texts(numbers: Iterable[Any], digits: int = 4, telling: int | None = None) -> list[str]:
+    """Numbers that stand together, with as many more digits as it takes to tell them, or the first few, apart.
+
+    >>> number_texts([999.5, 1000.3], 3), number_texts([0.12345, 2], 3)
+    (['999.5', '1000'], ['0.123', '2'])
+    """
+    numbers = list(numbers)
+    wanted = len({number_text(number, 9) for number in numbers[:telling]})
+    tries = ([number_text(number, count) for number in numbers] for count in range(digits, 10))
+    return next(texts for texts in tries if len(set(texts[:telling])) >= wanted)
+
+
+def kernel_text(kernel: str) -> str:
+    """A kernel's name lists core operators, which the user never wrote. Its implementation says more.
+
+    >>> kernel_text("conv+add+relu (brgconv:avx2)"), kernel_text("layer_norm (jit:uni)"), kernel_text("reduce_max")
+    ('brgconv:avx2', 'jit:uni', '')
+    """
+    name, _, implementation = kernel.partition(" ")
+    is_foreign = name[:1].isupper() or name == "view"  # Another engine's operators are what its users know.
+    return kernel if is_foreign else implementation.strip("()") or "fused" * ("+" in name)
 
 
 def bytes_text(size: float) -> str:

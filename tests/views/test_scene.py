@@ -13,8 +13,9 @@ from graphlab.views import layout
 from graphlab.views.grouping import CROWDED
 from graphlab.views.layout import Arc, lay_out
 from graphlab.views.overlay import Marks, Overlay
-from graphlab.views.picture import draw, standalone
+from graphlab.views.picture import draw
 from graphlab.views.scene import Scene, revealing, turned
+from graphlab.views.standalone import standalone
 from tests.showpieces import HOSTILE, growing, hostile, tower
 
 

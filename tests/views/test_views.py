@@ -83,7 +83,9 @@ def test_a_graph_without_shapes_says_how_to_get_them():
 
 def test_the_extended_form_answers_in_both_modes(backend):
     graph = scratchy()
-    assert "hungry 4 KiB temp extended form 4 KiB temp extended form" in said(graph, view="resources")
+    assert "hungry Symbolic: 4 KiB temp extended form Imperative: 4 KiB temp extended form" in said(
+        graph, view="resources"
+    )
     assert [grant.request.bytes for grant in gl.resources(graph).imperative_grants("hungry")] == [4096]
 
 

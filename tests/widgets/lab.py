@@ -51,9 +51,6 @@ def server(home):
     settings |= {"JUPYTER_RUNTIME_DIR": str(runtime), "JUPYTER_TOKEN": token}
     command = [sys.executable, "-c", "from graphlab.cli import main; main()", str(home / "notebooks")]
     command += ["--no-browser", "--allow-root", "--ip", "127.0.0.1", "--port", "0", "--expose-app-in-browser"]
-    news = home / "jupyterlab_settings_dir/@jupyterlab/apputils-extension/notification.jupyterlab-settings"
-    news.parent.mkdir(parents=True)
-    news.write_text('{"fetchNews": "false"}')
     with (home / "server.log").open("w") as log:
         process = subprocess.Popen(command, env=os.environ | settings, stdout=log, stderr=log)
         try:

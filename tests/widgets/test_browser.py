@@ -1,5 +1,6 @@
 """Every view and control, used in a real JupyterLab and in the offline page."""
 
+import base64
 import os
 import shutil
 
@@ -8,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 import graphlab as gl
-from tests.showpieces import HOSTILE, convolution, growing, hostile, tower, weighted
+from tests.showpieces import HOSTILE, chain, convolution, growing, hostile, revised, tower, weighted
 from tests.widgets.lab import PATIENCE, Bench, Notebook, Watched, chromium, server
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -364,9 +365,10 @@ def test_running_a_cell_again_frees_its_widget(notebook):
     assert notebook.python(count) == before
 
 
-def test_a_reopened_notebook_shows_a_picture_and_no_error(lab):
+def test_a_reopened_notebook_shows_the_view_as_it_stood_even_without_trust(lab):
     notebook = Notebook(*lab, name="reopened.ipynb")
-    notebook.run("gl.sym.relu(gl.sym.var('x'))")
+    notebook.run("gl.sym.relu(gl.sym.var('x', shape=(2,)))").button("Resources")
+    expect(notebook.page.locator(".Toastify__toast")).to_have_count(0)  # No prompt about news.
     expect(notebook.page.locator(".gl-understudy")).to_be_hidden()
     notebook.command("docmanager:save")
     notebook.stop_kernel()
@@ -375,6 +377,19 @@ def test_a_reopened_notebook_shows_a_picture_and_no_error(lab):
     expect(dead).to_be_hidden()
     expect(notebook.page.locator(".gl-understudy")).to_be_visible()
     assert notebook.page.locator(".gl-understudy").evaluate("image => image.naturalHeight") > 100
+    assert b"The peak is" in base64.b64decode(
+        notebook.page.locator(".gl-understudy").get_attribute("src").split(",")[1]
+    )
+
+    path = lab[1] / "notebooks" / "reopened.ipynb"
+    path.write_text(path.read_text("utf-8").replace("relu(", "relu( "), "utf-8")  # Its signature no longer fits.
+    notebook.page.reload()
+    expect(notebook.page.locator(".jp-OutputArea")).to_contain_text("<Symbol")
+    expect(notebook.page.locator(".gl-understudy")).to_be_visible()
+    assert (
+        notebook.page.locator(".gl-understudy").evaluate("image => image.decode().then(() => image.naturalHeight)")
+        > 100
+    )
     notebook.context.close()
 
 
@@ -469,3 +484,110 @@ def test_the_last_nodes_figures_do_not_stand_beside_the_next_without_an_answer(l
     expect(bench.locator(".gl-notice")).to_contain_text("The kernel has stopped or restarted")
     assert bench.wait().click(bench.item("tanh0")).locator(".gl-inspector").text_content() == ""
     notebook.close()
+
+
+@pytest.mark.parametrize("width", [1280, 960, 620])
+def test_a_ranked_table_keeps_its_rows_beside_the_inspector(notebook, width):
+    notebook.python("g = tower(); bad = g.replace('negative2', lambda x: x * -1.5)")
+    size = notebook.page.viewport_size
+    notebook.page.set_viewport_size({"width": width, "height": 720})
+    try:
+        bench = notebook.run("%graph compare g --against bad")
+        before = bench.locator(".gl-panel").bounding_box()
+        bench.click(bench.locator(".gl-ranking tr[data-act]").first)
+        panel, inspector, canvas = (
+            bench.locator(f".gl-{name}").bounding_box() for name in ("panel", "inspector", "canvas")
+        )
+        assert panel["height"] == inspector["height"] >= 320 and canvas["width"] >= 240
+        assert width < 900 or (panel == before and bench.root.bounding_box()["height"] <= 600)
+        assert "reference other side difference" in bench.text(
+            "compared"
+        ) and "They differ most at [0, 0]" in bench.text("compared")
+        card = bench.locator(".gl-card.gl-selected").bounding_box()
+        assert abs(card["x"] + card["width"] / 2 - canvas["x"] - canvas["width"] / 2) < canvas["width"] / 4
+        assert "own error within 0.001" in bench.text("legend")
+    finally:
+        notebook.page.set_viewport_size(size)
+
+
+def test_search_hits_open_to_the_last(either):
+    bench = either(chain).fill(".gl-search input", "mul")
+    assert bench.click(".gl-search .gl-more").locator(".gl-search [data-act=reveal]").count() == 200
+
+
+def test_a_findings_path_opens_in_both_hosts(notebook, offline):
+    for bench in (notebook.run("gl.find_nan(chain())"), offline(gl.find_nan(chain()))):
+        rows = bench.locator(".gl-ranking tr:visible")
+        assert rows.count() == 60 and "step 38 of 100" in bench.text("panel")
+        bench.click(".gl-ranking .gl-more")
+        assert rows.count() == 200 - 2 * 38
+
+
+def test_the_split_and_the_loop_on_show_stay(notebook):
+    bench = notebook.run("gl.show(two_splits(), view='split', cuts=[6])")
+    for row in range(2):
+        assert "cuts at 6" in bench.click(bench.locator(".gl-parts tr").nth(row)).text("dock")
+    assert "cuts at 6" in bench.click(bench.item("shallow")).button("Close").text("dock")
+    assert "cuts at 1" in bench.click(bench.item("deep")).button("Close").text("dock")
+    bench = notebook.run("gl.show(two_scans(), view='unroll', node='size', iteration=7)")
+    assert bench.button("Close").text("iteration") == "7 of 10"
+
+
+def test_the_debug_tab_starts_from_the_finding_and_breaks_in_one_iteration(notebook):
+    bench = notebook.run("%graph nan growing()").button("Debug")
+    assert "'grown', iteration 38" in bench.text("position") and "3 infinite" in bench.text("values")
+    bench.button("Break in iteration 38").fill("[name=stop]", 41).press("Enter")
+    assert "'grown', iteration 41" in bench.button("Run").text("position")
+    bench.root.get_by_role("button", name="Remove the breakpoint").first.dblclick(delay=150)
+    assert bench.wait().text("breakpoints") == "elemwise_mul 'grown', iteration 41"
+    bench.fill("[name=edit]", "5").press("Enter").fill("[name=edit]", "- 2").press("Enter")
+    assert "min 3 max 3" in bench.text("values")
+    assert "'total', iteration 41" in bench.button("Undo").button("Undo").press("s").text("position")
+
+    bench = notebook.run("gl.find_nan(gl.sym.sqrt(gl.sym.var('x'), name='root'), {'x': [0.0, 4]}, backward=True)")
+    for tab in ("NaN", "Debug"):
+        assert "GRADIENT x" in bench.button(tab).text("values") and "1 infinite" in bench.text("values")
+    assert "max 4" in bench.button("Value").text("values")
+
+
+def test_a_dot_takes_only_its_own_node_out_of_a_breakpoint(notebook):
+    bench = notebook.run("d = gl.debug(tower())\nd.break_at(op='tanh')\nd")
+    bench.item("tanh0").locator(".gl-breakpoint").dblclick()
+    assert "but not tanh0" in bench.wait().text("breakpoints")
+    assert "tanh1" in bench.button("Run").text("position")
+    colours = "button => ['color', 'backgroundColor'].map(name => getComputedStyle(button)[name])"
+    text, ground = bench.locator(".gl-primary:hover").evaluate(colours)
+    assert text == "rgb(255, 255, 255)" and ground.startswith("color(srgb 0.")
+
+
+def test_the_accelerators_field_names_what_matches_nothing(notebook):
+    bench = notebook.run("%graph partition convolution() --supported 'convolution;RELU;Poling'")
+    assert "4 of 5" in bench.text("panel") and "Poling (did you mean Pooling?)" in bench.text("unknown")
+    assert "conv2" in bench.text("cuts") and "conv1" in bench.button("Resources").text("weights")
+
+
+def test_text_stays_in_its_box_in_a_wide_font(notebook):
+    style = notebook.page.add_style_tag(content=".gl { --gl-font: monospace !important; letter-spacing: 1px; }")
+    try:
+        bench = notebook.run(
+            "gl.show(gl.sym.FullyConnected(gl.sym.var('illicit_fill_list'), num_hidden=2, name='i' * 90))"
+        )
+        spills = """(boxes) => boxes.filter((box) => {
+            const { right, bottom } = (box.querySelector(":scope > rect") ?? box).getBoundingClientRect();
+            return [...box.querySelectorAll(":scope > text, :scope > span")].map((text) => text.getBoundingClientRect())
+                .some((text) => text.right > right + 1 || text.bottom > bottom + 1);
+        }).map((box) => box.textContent)"""
+        bench.fill(".gl-search input", "i")
+        assert bench.locator(".gl-card, .gl-search button").evaluate_all(spills) == []
+    finally:
+        style.evaluate("style => style.remove()")
+
+
+def test_the_difference_of_two_graphs_is_on_one_canvas(notebook, offline):
+    old, new = revised()
+    for bench in (notebook.run("old, new = revised()\n%graph diff old new"), offline(gl.show(old, against=new))):
+        drawn = [bench.names(f".gl-card.gl-{kind}") for kind in ("added", "removed", "rewired", "changed")]
+        assert drawn == [["grow"], ["squash"], ["skip"], ["dense", "leaky"]]
+        assert "alpha: 0.1 → 0.5" in bench.text("panel") and "input 1: dense → x" in bench.text("panel")
+        assert "removed" in bench.click(bench.item("squash")).text("changes")
+        assert "max 116 116 0.375" in bench.click(bench.locator(".gl-all-changed tr").first).text("changes")

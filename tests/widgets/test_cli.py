@@ -30,12 +30,40 @@ def test_notebooks_are_copied_without_overwriting_edits(launches, tmp_path, monk
     assert not any("token" in option for option in options)
 
 
-def test_a_model_gets_a_new_notebook_each_time(launches, tmp_path):
+def test_a_model_reopens_its_own_notebook_and_no_other(launches, tmp_path):
     convolution().save("it's a net.graphlab")
-    assert cli.main(["it's a net.graphlab"]) == cli.main(["it's a net.graphlab"]) == 0
-    cell = nbformat.read(tmp_path / "it's a net-2.ipynb", 4).cells[1]
-    assert repr(str(tmp_path / "it's a net.graphlab")) in cell.source
-    assert "conv2" in cell.outputs[0].data["image/svg+xml"]
+    (tmp_path / "it's a net.ipynb").write_text("about something else")
+    assert cli.main(["it's a net.graphlab"]) == 0
+    notebook = nbformat.read(path := tmp_path / "it's a net-2.ipynb", 4)
+    assert repr(str(tmp_path / "it's a net.graphlab")) in notebook.cells[1].source
+    assert "conv2" in notebook.cells[1].outputs[0].data["image/svg+xml"]
+    notebook.cells[1].source = "my own work"
+    nbformat.write(notebook, path)
+    assert cli.main(["it's a net.graphlab"]) == 0
+    assert launches[0] == launches[1] and "my own work" in path.read_text() and len([*tmp_path.glob("*.ipynb")]) == 2
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("chekc net.onnx", "'check'"),
+        ("inof", "'info'"),
+        ("help", "'--help'"),
+        ("net.onx", "'net.onnx'"),
+        ("net", "'net.onnx'"),
+        ("weights.safetensors", "no command or file"),
+        ("open net.onnx", "one folder or model"),
+    ],
+)
+def test_a_mistyped_command_or_file_makes_no_folder(launches, tmp_path, capsys, line, hint):
+    (tmp_path / "net.onnx").touch()
+    assert cli.main(line.split()) == 1
+    assert hint in capsys.readouterr().err and [path.name for path in tmp_path.iterdir()] == ["net.onnx"]
+
+
+@pytest.mark.parametrize("name", ["lessons", "v1.2", "infos/", "my.notebooks/"])
+def test_a_new_folder_gets_the_notebooks(launches, tmp_path, name):
+    assert cli.main([name]) == 0 and (tmp_path / name / cli.TOUR).exists()
 
 
 def test_report_writes_a_page(launches, tmp_path):

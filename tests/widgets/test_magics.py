@@ -67,10 +67,30 @@ def test_a_path_may_be_quoted_or_not(shell, spelling):
         ("nan net {'x': [-1.0]} --backward", "nan"),
         ("compare net {'x': [2.0]} --against numpy --tolerance 0.1", "compare"),
         ("profile net {'x': (4,)}", "profile"),
+        ("ranges net {'x': (4,)}", "ranges"),
+        ("ranges net [np.ones(3)]", "ranges"),
+        ("diff loop cut", "diff"),
     ],
 )
 def test_each_command_opens_its_view(shell, line, view):
     assert shell.run_line_magic("graph", line).view == view
+
+
+@pytest.mark.parametrize("batches", ["[{'x': [1.0]}, {'x': [2.0]}]", "({'x': [x]} for x in (1.0, 2.0))"])
+def test_ranges_takes_several_batches(shell, batches):
+    assert shell.run_line_magic("graph", f"ranges net {batches}").result.batches == 2
+
+
+@pytest.mark.parametrize("line", ["loop new.graphlab", "old.graphlab new.graphlab", "'old.graphlab' 'new.graphlab'"])
+def test_either_graph_of_a_difference_may_be_a_file(shell, line):
+    shell.user_ns["loop"].save("old.graphlab")
+    shell.user_ns["loop"].replace("after", lambda x: x).save("new.graphlab")
+    assert [node.name for node in shell.run_line_magic("graph", f"diff {line}").result.removed] == ["after"]
+
+
+def test_plain_numpy_that_fails_gets_the_hint(shell, capsys):
+    assert not shell.run_cell("%%graph\nnp.ones((2, 3)) @ np.ones((2, 3))").success
+    assert "gl.asarray" in capsys.readouterr().out
 
 
 def test_debug_gives_the_debugger(shell):
@@ -84,6 +104,8 @@ def test_debug_gives_the_debugger(shell):
         ("missing", "NameError"),
         ("missing.onnx", "missing.onnx"),
         ("3", "expected a graph"),
+        ("diff net", "which two graphs"),
+        ("diff net net --backend numpy", "is not for %graph diff"),
         ("partition", "say what to show"),
         ("net {'y': (1,)}", "no input or parameter 'y'"),
         ("net --against numpy", "is for %graph compare"),

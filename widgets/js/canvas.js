@@ -14,6 +14,7 @@ export class Canvas {
   /** @type {Picture | null} */ #picture = null;
   /** @type {Cursor} */ #cursor = { selected: null, focus: null, count: 0 };
   /** The item that stays where it is when the picture changes. @type {number | null} */ #pivot = null;
+  /** What a double click is about, since its first half may move the picture. @type {number | null} */ #clicked = null;
   #width = 0;
 
   /** @param {HTMLElement} element @param {Act} act */
@@ -35,6 +36,7 @@ export class Canvas {
   show(picture, cursor) {
     const isMoved = cursor.count !== this.#cursor.count;
     this.#cursor = cursor;
+    if (this.#width && this.#width !== this.element.clientWidth) this.#resized(); // The inspector has come or gone.
     if (picture.svg !== this.#picture?.svg) this.#draw(picture);
     this.#highlight();
     const focus = isMoved && this.#width && this.#find(cursor.focus);
@@ -62,6 +64,7 @@ export class Canvas {
     viewport.size = this.#picture = picture;
     this.#pivot = null;
     if (!this.#width) return;
+    this.#fitText();
     const after = before && this.#top(pivot);
     const { x, y, scale } = viewport;
     if (before && after) viewport.move(x + (before.x - after.x) * scale, y + (before.y - after.y) * scale, scale);
@@ -75,11 +78,23 @@ export class Canvas {
     const [before, width] = [this.#width, this.element.clientWidth];
     if (!width || !this.#picture) return;
     this.#width = width;
-    if (viewport.isUntouched) viewport.start();
-    else viewport.pan((width - before) / 2, 0);
-    const focus = viewport.isUntouched && this.#find(this.#cursor.selected ?? this.#cursor.focus);
-    if (focus) viewport.reveal(focus, false);
-    if (!before) viewport.drawMap();
+    const keepsPlace = before && this.#cursor.selected !== null;
+    if (viewport.isUntouched && !keepsPlace) viewport.start();
+    else viewport.move(viewport.x + (width - before) / 2, viewport.y, viewport.scale);
+    const focus = this.#find(this.#cursor.selected ?? (viewport.isUntouched ? this.#cursor.focus : null));
+    if (focus && (viewport.isUntouched || width < before)) viewport.reveal(focus, false);
+    if (before) return;
+    this.#fitText();
+    viewport.drawMap();
+  }
+
+  /** Boxes are sized without knowing the font, so text that is wider in this one is squeezed. */
+  #fitText() {
+    const texts = /** @type {SVGTextElement[]} */ ([...this.viewport.world.querySelectorAll("text[data-room]")]);
+    for (const text of texts.filter((text) => text.getComputedTextLength() > Number(text.dataset.room))) {
+      text.setAttribute("textLength", text.dataset.room ?? "");
+      text.setAttribute("lengthAdjust", "spacingAndGlyphs");
+    }
   }
 
   #highlight() {
@@ -118,12 +133,13 @@ export class Canvas {
     const item = targeted(event, "[data-item]");
     const id = Number(item?.dataset.item);
     const turn = targeted(event, "[data-turn]");
-    if (!item) this.#select(null);
-    else if (turn) this.#rearrange("turn", id, [id, Number(turn.dataset.turn)]);
+    const clicked = this.#clicked;
+    this.#clicked = null;
+    if (item && turn) this.#rearrange("turn", id, [id, Number(turn.dataset.turn)]);
+    else if (event.detail > 1) clicked !== null && this.#find(clicked)?.querySelector(".gl-group") && this.#rearrange("toggle", clicked);
     else if (targeted(event, ".gl-breakpoint")) this.act("break", id);
-    else if (targeted(event, ".gl-group") ? event.detail < 2 : event.detail === 2 && item.querySelector(".gl-group")) {
-      this.#rearrange("toggle", id);
-    } else if (event.detail < 2) this.#select(id);
+    else if (item && targeted(event, ".gl-group")) this.#rearrange("toggle", id);
+    else this.#select((this.#clicked = item ? id : null));
   }
 
   /** Whether the key meant something. @param {KeyboardEvent} event */

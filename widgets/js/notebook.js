@@ -60,7 +60,7 @@ async function render({ model, el }) {
   }
 
   function show() {
-    const regions = isGone ? { tabs: model.get("_regions").tabs, notice: GONE } : model.get("_regions");
+    const regions = isGone ? { tabs: model.get("_regions").tabs, legend: model.get("_regions").legend, notice: GONE } : model.get("_regions");
     workbench.show({ picture: model.get("_picture"), cursor: model.get("_cursor"), regions });
     workbench.isStale = queue.slice(1).some(({ name }) => SELECTING.includes(name));
   }

@@ -26,6 +26,7 @@ import { Workbench } from "./workbench.js";
 class Page {
   /** @type {import("./canvas.js").Cursor} */ cursor = { selected: null, focus: null, count: 0 };
   query = "";
+  shownHits = 40;
   /** The one that was chosen among the selected node's tensors. @type {number | null} */ tensor = null;
 
   /** @param {HTMLElement} root @param {Saved} saved */
@@ -64,7 +65,8 @@ class Page {
     else if (name === "search") this.query = value;
     else if (name === "find") this.reveal(this.hits(value)[0]?.[0] ?? null);
     else if (name === "reveal") this.reveal(value);
-    else if (name === "visit") this.reveal(this.scene.things.indexOf(value[0]));
+    else if (name === "visit") this.visit(value[0], value[2].tensor);
+    else if (name === "more") this.shownHits += 500;
     else if (name === "set") this.change(value);
     else if (name === "export") this.workbench.offer(...this.saved.files[value]);
     this.show();
@@ -118,6 +120,12 @@ class Page {
     this.cursor = { selected, focus: selected, count: this.cursor.count + 1 };
   }
 
+  /** @param {number} thing @param {number} tensor */
+  visit(thing, tensor) {
+    this.reveal(this.scene.things.indexOf(thing));
+    if (this.inspectors[tensor]) this.tensor = tensor;
+  }
+
   /** @param {string} query */
   hits(query) {
     const words = query.toLowerCase().split(/\s+/).filter(Boolean);
@@ -139,7 +147,7 @@ class Page {
     const { root } = this.workbench;
     const { detail } = this;
     const inspector = typeof detail === "string" ? detail : this.inspectors[this.tensor ?? detail[1]];
-    const regions = { ...this.sheet.regions, inspector, hits: hitList(this.hits(this.query), this.query) };
+    const regions = { ...this.sheet.regions, inspector, hits: hitList(this.hits(this.query), this.query, this.shownHits) };
     this.workbench.show({ picture: { ...this.draw(0), scene: this.sheet.scene }, cursor: this.cursor, regions });
     for (const control of all(root, "[name], .gl-live, [data-act=set]")) {
       const options = control.dataset.act === "set" && JSON.parse(control.dataset.value ?? "{}");
@@ -149,10 +157,11 @@ class Page {
   }
 }
 
-/** @type {(hits: Scene["searchable"], query: string) => string} */
-function hitList(hits, query) {
+/** @type {(hits: Scene["searchable"], query: string, shown: number) => string} */
+function hitList(hits, query, shown) {
   const text = (/** @type {string} */ content) => Object.assign(document.createElement("p"), { textContent: content }).innerHTML;
-  const rows = hits.slice(0, 40).map(([id, , name, title]) => `<button data-act="reveal" data-value="${id}"><b>${text(title)}</b><span class="gl-path"><bdi>${text(name)}</bdi></span></button>`);
+  const rows = hits.slice(0, shown).map(([id, , name, title]) => `<button data-act="reveal" data-value="${id}"><b>${text(title)}</b><span class="gl-path"><bdi>${text(name)}</bdi></span></button>`);
+  if (hits.length > shown) rows.push(`<button class="gl-more" data-act="more">and ${(hits.length - shown).toLocaleString("en")} more</button>`);
   return query.trim() && `<p>${hits.length.toLocaleString("en")} found</p>${rows.join("")}`;
 }
 

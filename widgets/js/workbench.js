@@ -29,11 +29,14 @@ export class Workbench {
 
   /** @param {State} state */
   show({ picture, cursor, regions }) {
+    const focused = this.root.contains(document.activeElement) && document.activeElement;
     for (const element of all(this.root, "[data-region]")) {
       const name = element.dataset.region ?? "";
       if (regions[name] !== this.#regions[name]) patch(element, regions[name] ?? "");
+      if (name === "panel" && regions.tabs !== this.#regions.tabs) element.scrollTop = 0;
     }
     this.#regions = regions;
+    if (focused && !focused.isConnected) this.canvas.element.focus({ preventScroll: true }); // Or the keys would go with it.
     this.canvas.show(picture, cursor);
   }
 
@@ -85,9 +88,10 @@ export class Workbench {
         () => copy.animate([{ color: "var(--gl-on-accent)", background: "var(--gl-accent)" }, {}], 900),
         () => prompt("Copy this:", copy.dataset.copy),
       );
-    } else if (control) {
+    } else if (control && (event.detail < 2 || control.closest(".gl-controls"))) {
+      // The first click of two may have put another row under the pointer. Only the controls stay where they are.
       this.act(control.dataset.act ?? "", JSON.parse(control.dataset.value ?? "null"));
-      if (control.closest(".gl-search")) this.canvas.element.focus({ preventScroll: true });
+      if (control.closest(".gl-search")) (control.matches(".gl-more") ? this.search : this.canvas.element).focus({ preventScroll: true });
       control.closest(".gl-menu")?.removeAttribute("open");
     }
   }

@@ -75,26 +75,30 @@ def _against_types(node: Node) -> str | None:
         return "oneDNN's kernels address tensors of less than 2 GiB"
     if node.op == "dequantize":
         return (
-            None if Encoding.of(node) else "oneDNN's dequantize needs 8 bits, and one constant float32 scale per tensor"
+            None
+            if Encoding.of(node)
+            else "to dequantize, oneDNN needs 8 bits, and one constant float32 scale per tensor"
         )
     if node.op == "integer_matmul":
         is_known = IntegerWeights.of(node) and node.inputs[1].type.ndim == 2 and node.inputs[2].type.size == 1
-        return None if is_known else "oneDNN's int8 matmul needs a constant matrix, and one zero point for its input"
+        return (
+            None if is_known else "an int8 product on oneDNN needs a constant matrix, and one zero point for its input"
+        )
     if node.op == "cast":
         return None if node.outputs[0].type.dtype == FLOAT else "oneDNN's post-ops compute in float32"
     if node.op not in _KEEP_NAN and not can_notice():
-        return f"oneDNN's {node.op} may lose a NaN, which only x86 processors under OpenMP report"
+        return f"oneDNN's kernel for {operator_of(node)} may lose a NaN, which only x86 processors under OpenMP report"
     allowed = (FLOAT, *BYTES) if node.op in _ANY_DTYPE else (FLOAT,)
     dtype = next((value.type.dtype for value in values if value.type.dtype not in allowed), None)
-    return None if dtype is None else f"{dtype} is not supported by oneDNN's {node.op}"
+    return None if dtype is None else f"{dtype} is not supported by oneDNN for {operator_of(node)}"
 
 
 def _against_window(node: Node) -> str | None:
     window = node.attrs["window"]
     if len(window.size) > 3:
-        return f"oneDNN's {node.op} takes three spatial axes at most"
+        return f"for {operator_of(node)}, oneDNN takes three spatial axes at most"
     if max(*window.strides, *window.dilations, *map(max, window.pads)) > _WIDEST_STEP:
-        return f"oneDNN's {node.op} takes strides, dilations and padding up to {_WIDEST_STEP}"
+        return f"for {operator_of(node)}, oneDNN takes strides, dilations and padding up to {_WIDEST_STEP}"
     return None
 
 
@@ -103,7 +107,7 @@ class OneDnnRules:
 
     def against_head(self, node: Node) -> str | None:
         if node.op in _COARSE:
-            return f"oneDNN's {node.op} loses the precision of results near zero"
+            return f"for {operator_of(node)}, oneDNN loses the precision of results near zero"
         if node.op not in KERNELS:
             return f"oneDNN has no kernel for {operator_of(node)}"
         if refusal := _against_types(node):
@@ -153,4 +157,4 @@ class OneDnnRules:
             return None
         if node.op in ("conv", "conv_transpose", "matmul"):
             return against_int8(node)
-        return f"oneDNN's {node.op} does not read this operand in 8 bits"
+        return f"for {operator_of(node)}, oneDNN does not read this operand in 8 bits"

@@ -14,6 +14,7 @@ from graphlab.backends.onednn.codes import Algorithm, Argument, Propagation
 from graphlab.backends.onednn.convolution import as_image
 from graphlab.backends.onednn.primitives import DnnlPrimitive
 from graphlab.ir.node import Node
+from graphlab.ir.origins import operator_of
 from graphlab.ir.types import Array
 from graphlab.ops.windows import Window
 
@@ -119,7 +120,7 @@ def reduction(builder: KernelBuilder, node: Node) -> Kernel:
     start, stop = (reduced[0], reduced[-1] + 1) if reduced else (0, 0)
     outer, length, inner = math.prod(sizes[:start]), math.prod(sizes[start:stop]), math.prod(sizes[stop:])
     if not source.is_dense or length == 1 or outer * inner != node.outputs[0].type.size:
-        raise Declined(f"oneDNN's {node.op} is quick only over axes that lie together in memory")
+        raise Declined(f"for {operator_of(node)}, oneDNN is quick only over axes that lie together in memory")
     if inner == 1 and length > _LONGEST_ROW:
         raise Declined(f"NumPy's {node.op} of a long row is as quick, and more accurate")
     result = builder.output(node.outputs[0], dense_strides(node.outputs[0].type.shape, order))

@@ -29,8 +29,8 @@ class Exhibit:
     ours: Array
     theirs: Array
     is_whole: bool = True
-    is_partial: bool = False
-    """Whether the other side has only a part of the tensor, to which both were cut."""
+    remarks: tuple[str, ...] = ()
+    """How the other side's tensor was come by."""
 
 
 def exhibits(reference: Reference, side: Side, rows: Sequence[NodeError]) -> dict[Address, Exhibit]:
@@ -39,19 +39,27 @@ def exhibits(reference: Reference, side: Side, rows: Sequence[NodeError]) -> dic
         return {}
     ranked = sorted(rows, key=lambda row: (-(row.harm or 0), -row.own_error))
     worst = dict.fromkeys((value, row.iteration) for row in ranked for value in row.node.outputs)
+    mended_at = {reader for row in rows for reader in row.mended_at}
+    rounded = {at: (reader, found.array) for (reader, at), found in side.roundings.items() if reader in mended_at}
     kept, room = {}, spill.IN_MEMORY // _SHARE
     for address in worst | dict.fromkeys(side.tensors):
-        ours, theirs = reference.array(address), side.tensors.get(address)
-        if ours is None or theirs is None or address[0] in side.recomputed or address[0].constant:
+        ours, theirs, remarks = reference.array(address), side.tensors.get(address), []
+        if address in rounded:
+            reader, theirs = rounded[address]
+            remarks.append(f"The other side is shown as {reader.title} reads it, after rounding.")
+        elif address[0] in side.recomputed:
+            remarks.append("The other side fused this tensor away, so NumPy recomputed it from that side's inputs.")
+        if ours is None or theirs is None or address[0].constant:
             continue
-        if region := side.regions.get(address) if ours.shape == theirs.shape else None:
+        if ours.shape == theirs.shape and (region := side.regions.get(address)):
             ours, theirs = ours[region], theirs[region]
+            remarks.append("This is the part of the tensor that the other side has.")
         if (size := ours.nbytes + theirs.nbytes + _OVERHEAD) <= room:
             room -= size
             is_own = address in reference.tensors and ours.base is None  # A view would hold all that it is part of.
-            kept[address] = Exhibit(ours if is_own else np.array(ours), np.array(theirs), True, bool(region))
+            kept[address] = Exhibit(ours if is_own else np.array(ours), np.array(theirs), True, tuple(remarks))
         elif address in worst and all(array.size and is_numeric(array.dtype) for array in (ours, theirs)):
-            kept[address] = Exhibit(_extremes(ours), _extremes(theirs), False, bool(region))
+            kept[address] = Exhibit(_extremes(ours), _extremes(theirs), False, tuple(remarks))
     return kept
 
 

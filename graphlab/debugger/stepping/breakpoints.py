@@ -15,7 +15,7 @@ from graphlab.ir.phrases import counted
 from graphlab.ir.types import Array
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class Breakpoint:
     """It stops at any of ``nodes``, in the iterations that begin with ``iteration``."""
 
@@ -31,6 +31,11 @@ class Breakpoint:
             and position.iteration[: len(self.iteration)] == self.iteration
             and self.phase in (None, position.phase)
         )
+
+    def spare(self, node: Node) -> None:
+        if node in self.nodes:
+            self.nodes -= {node}
+            self.description += f", but not {node.label}"
 
     def __repr__(self) -> str:
         return f"<Breakpoint at {self.description}>"

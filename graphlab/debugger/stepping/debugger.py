@@ -113,11 +113,17 @@ class Debugger(Displayable):
         self._changed()
         return made
 
-    def clear(self, breakpoint: Breakpoint | None = None) -> None:
-        """Remove a breakpoint, or all of them."""
+    def clear(self, breakpoint: Breakpoint | None = None, *, node: NodeLike | None = None) -> None:
+        """Remove a breakpoint, or all of them. With ``node``, they only cease to stop there."""
         if not isinstance(breakpoint, Breakpoint | None):
             raise InputError(f"expected one of the breakpoints that break_at gave, not {breakpoint!r}")
-        self._breakpoints = [kept for kept in self._breakpoints if breakpoint not in (None, kept)]
+        chosen = [found for found in self._breakpoints if breakpoint in (None, found)]
+        if node is not None:
+            spared = self.graph.node(node)
+            for found in chosen:
+                found.spare(spared)
+            chosen = [found for found in chosen if not found.nodes]
+        self._breakpoints = [kept for kept in self._breakpoints if kept not in chosen]
         self._changed()
 
     def resume(self) -> Position | None:

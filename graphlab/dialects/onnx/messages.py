@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -120,6 +120,15 @@ def constant_array(attrs: Mapping[str, Any]) -> Array:
 
 
 _NO_MODULE = ("", "_empty_nn_module_stack_from_metadata_hook")
+_SOURCE = "pkg.graphlab.source"
+
+
+def note_source(nodes: Iterable[pb.NodeProto], source: Source) -> None:
+    """Give ``source`` to those of ``nodes`` that have none yet, in the form of a traceback's frame."""
+    for node in nodes:
+        if not node.metadata_props:
+            frame = f'File "{source.file}", line {source.line}, in <graph>\n    {source.text}'
+            node.metadata_props.add(key=_SOURCE, value=frame.encode(errors="replace").decode())
 
 
 def place_of(node: pb.NodeProto) -> tuple[tuple[str, ...], Source | None]:
@@ -127,7 +136,7 @@ def place_of(node: pb.NodeProto) -> tuple[tuple[str, ...], Source | None]:
     notes = {entry.key: entry.value for entry in node.metadata_props}
     modules = notes.get("pkg.torch.onnx.name_scopes")
     scope = tuple(filter(None, node.name.split("/")[:-1])) if modules is None else _module_path(modules)
-    return scope, _users_frame(notes.get("pkg.torch.onnx.stack_trace", ""))
+    return scope, _users_frame(notes.get(_SOURCE) or notes.get("pkg.torch.onnx.stack_trace", ""))
 
 
 def _module_path(listed: str) -> tuple[str, ...]:

@@ -79,7 +79,8 @@ def _describe(file: str, code: CodeType, offset: int) -> tuple[Source, tuple[str
     after = bisect_right(instructions, offset, key=lambda instruction: instruction.offset)
     current = instructions[after - 1]
     line = (current.positions and current.positions.lineno) or code.co_firstlineno
-    return Source(file, line), _stored_names(instructions, after + (current.opname == "PRECALL"))
+    after += current.opname == "PRECALL"
+    return Source(file, line, offset=instructions[after - 1].offset), _stored_names(instructions, after)
 
 
 def _stored_names(instructions: list[dis.Instruction], start: int) -> tuple[str, ...]:

@@ -78,7 +78,7 @@ def test_an_output_is_not_fused_away(partition, conv):
 
 def test_an_unsupported_type_is_named(partition):
     found = partition(lambda x: gl.nd.batch_dot(x[0], x[1], name="scores"), "float64")
-    assert "float64 is not supported by oneDNN's matmul" in found.why("scores")
+    assert "float64 is not supported by oneDNN for batch_dot" in found.why("scores")
 
 
 def weight(rng, *shape):

@@ -4,6 +4,7 @@ import numpy as np
 
 import graphlab as gl
 from graphlab.debugger.comparison import spill
+from tests.onnx_text import residual_network
 from tests.showpieces import tower
 
 
@@ -29,3 +30,10 @@ def test_beyond_its_budget_the_culprit_stays_whole_and_the_rest_keep_their_range
 def test_a_sweep_keeps_none():
     [comparison] = gl.sweep(lambda graph, inputs: gl.compare(graph, inputs, against="numpy"), tower(), [None])
     assert not comparison.exhibits
+
+
+def test_a_rounded_result_is_kept_as_its_reader_gets_it(rng):
+    graph, inputs = residual_network(rng), {"x": rng.normal(size=(2, 3, 8, 8)).astype("f")}
+    comparison = gl.compare(graph, inputs, against=gl.quantize(graph, [inputs]))
+    rounded = [kept(comparison, row.node) for row in comparison.culprits if "is rounded before" in row.cause]
+    assert rounded and all(len(np.unique(one.theirs)) <= 256 for one in rounded)

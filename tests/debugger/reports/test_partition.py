@@ -59,8 +59,11 @@ def test_a_loop_and_a_node_that_gives_only_its_shape_say_so(backend):
 
 def test_a_node_of_many_steps_gives_the_reason_for_its_largest(backend):
     y = gl.sym.linalg_gemm(*map(gl.sym.var, "abc"), alpha=2, beta=3, name="gemm")
-    first, second = gl.partition(y, dict.fromkeys("abc", np.eye(40))).why("gemm").splitlines()[-2:]
-    assert first == "gemm: float64 is not supported by oneDNN's matmul" and "smaller steps" in second
+    why = gl.partition(y, dict.fromkeys("abc", np.eye(40))).why("gemm")
+    assert why == "gemm: float64 is not supported by oneDNN for a part of linalg_gemm"
+    graph = graph_from("(double[40, 40] x) => (y) { y = ReduceLogSum(x) }")
+    first, second = gl.partition(graph, {"x": np.eye(40)}).why("y").splitlines()[-2:]
+    assert first == "y: float64 is not supported by oneDNN for a part of ReduceLogSum" and "smaller steps" in second
 
 
 def test_a_saved_fused_node_points_to_the_nodes_inside_it(backend):

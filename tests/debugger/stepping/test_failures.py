@@ -156,3 +156,12 @@ def test_a_condition_that_raises_is_reported_and_can_be_removed():
         d.resume()
     d.clear()
     assert d.resume() is None
+
+
+def test_one_node_can_be_taken_out_of_a_breakpoint():
+    debugger = gl.debug(gl.sym.exp(gl.sym.exp(gl.sym.var("x"), name="first"), name="second"), {"x": [0.0]})
+    every, only = debugger.break_at(op="exp"), debugger.break_at("first")
+    debugger.clear(node="first")
+    assert only not in debugger.breakpoints and debugger.resume().node.name == "second"
+    debugger.clear(every)
+    assert not debugger.breakpoints

@@ -32,14 +32,16 @@ DEFAULT_OPSET = 18
 _SEQUENCE_MAKERS = {"SequenceConstruct", "SequenceEmpty", "SequenceErase", "SequenceInsert", "SplitToSequence"}
 
 
-def model_files(graph: Graph, path: Path, opset: int | None = None, inputs: Any = None) -> dict[Path, Content]:
+def model_files(
+    graph: Graph, path: Path, opset: int | None = None, inputs: Any = None, sources: bool = False
+) -> dict[Path, Content]:
     """The contents of the model's file, and of its weights' if they need one."""
     opset = _chosen_opset(graph, opset)
     needs_types = inputs is not None or not all(is_native(node, opset) for node in graph.walk())
     errors: list[UnsupportedError] = []
     for interface in interfaces(graph, inputs, needs_types):
         try:
-            draft = _Model(graph, interface, opset)
+            draft = _Model(graph, interface, opset, sources)
             model, weights = draft.build()
             stand_in = _with_weights_as_inputs(model, weights)
             _check(stand_in, with_types=needs_types or opset != _chosen_opset(graph, None))
@@ -49,7 +51,7 @@ def model_files(graph: Graph, path: Path, opset: int | None = None, inputs: Any 
             errors.append(error)
             continue
         for leaf, rival in interface.rivals:
-            if _Model(graph, rival, opset).build()[0] != model:
+            if _Model(graph, rival, opset, sources).build()[0] != model:
                 raise InputError(f"the export depends on the size of {leaf.name!r}; give it with save(inputs=...)")
         return files_of(model, weights, path)
     raise errors[-1]
@@ -68,10 +70,10 @@ def _chosen_opset(graph: Graph, opset: int | None) -> int:
 
 
 class _Model:
-    def __init__(self, graph: Graph, interface: ModelTypes, opset: int) -> None:
+    def __init__(self, graph: Graph, interface: ModelTypes, opset: int, sources: bool) -> None:
         self.graph, self.interface = graph, interface
         self.emit = Emitter(opset)
-        self.writer = NodeWriter(self.emit, graph, interface)
+        self.writer = NodeWriter(self.emit, graph, interface, sources)
         self.size_names: dict[Size, Dimension] = {}
 
     def build(self) -> tuple[ModelProto, dict[str, Array]]:

@@ -12,6 +12,7 @@ import numpy as np
 from graphlab.dialects.mxnet.control import COND, FOREACH, WHILE_LOOP
 from graphlab.dialects.mxnet.registry import MxnetOperator
 from graphlab.dialects.onnx.definition import domain_of
+from graphlab.dialects.onnx.messages import note_source
 from graphlab.formats.onnx.writer import mxnet, numpy
 from graphlab.formats.onnx.writer.composed import PASSED_THROUGH, Composer
 from graphlab.formats.onnx.writer.control import Wires, write_branch, write_loop
@@ -45,8 +46,8 @@ class ShapesNeeded(UnsupportedError):
 class NodeWriter:
     """Writes the nodes of ``graph`` and of its bodies, once its inputs have been bound."""
 
-    def __init__(self, emit: Emitter, graph: Graph, interface: ModelTypes) -> None:
-        self.emit = emit
+    def __init__(self, emit: Emitter, graph: Graph, interface: ModelTypes, keeps_sources: bool) -> None:
+        self.emit, self.keeps_sources = emit, keeps_sources
         self.probes = interface.probes
         has_onnx_nodes = any(domain_of(node.operator) == "" for node in graph.nodes)
         self.constants = interface.constants(graph) if has_onnx_nodes else {}
@@ -80,6 +81,8 @@ class NodeWriter:
             self.emit.label, first = node.label, len(self.emit.nodes)
             try:
                 results = self._node(node, [self.wire(value) for value in node.inputs])
+                if self.keeps_sources and node.source:
+                    note_source(self.emit.nodes[first:], node.source)
                 if node.operator is GUARD:
                     self.wires[node.outputs[0]] = results[0]
                     continue
