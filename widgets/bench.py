@@ -199,9 +199,9 @@ class Bench:
         marks = Marks(self.scene, self.view.overlay, self.opened)
         return draw(self.scene.root, self.opened, marks, self.subject.types)
 
-    def picture(self, is_windowed: bool = False) -> str:
+    def picture(self, is_windowed: bool = False, box: Box | None = None) -> str:
         """The view as it stands, as a file. A window keeps to what was last selected or looked at."""
-        box = self.draw()
+        box = box or self.draw()
         spots = (box.spots[item.id] for item in (self.item, self.focus) if item and item.id in box.spots)
         around = next(spots, (box.width / 2, 0.0)) if is_windowed else None
         return standalone(box, self.view.caption, self.view.overlay.legend, self.item.id if self.item else None, around)

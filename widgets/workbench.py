@@ -247,7 +247,7 @@ class Workbench(Transient):
                 "count": bench.looks,
             }
         if depth == "everything":
-            self._understudy.follow(lambda: bench.picture(is_windowed=True))
+            self._understudy.follow(lambda: bench.picture(is_windowed=True, box=box))
         self._sent_at = time.monotonic()
 
     def _receive(self, message: dict[str, Any], _buffers: Any) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
 from graphlab.ir.errors import GraphlabError, as_graphlab_error
@@ -43,15 +43,14 @@ def operator_of(core: Node) -> str:
     return "a part of " * is_part + origin_of(core).op
 
 
-def repetition(node: Node, graph: Graph) -> str:
-    """Its place, from 0, among the nodes that one call made again and again, as in a Python loop. Empty if alone."""
-    if node.source is None or node.source.offset is None:
-        return ""
-    call = node.source, node.source.offset, node.op
-    repeats = [
-        other for other in graph.walk() if other.source and (other.source, other.source.offset, other.op) == call
-    ]
-    return f"step {repeats.index(node):,} of {len(repeats):,}" if repeats[1:] and node in repeats else ""
+def repetitions(graph: Graph) -> dict[Node, str]:
+    """Each node's place, from 0, among those that one call made again and again, as in a Python loop."""
+    calls: dict[Hashable, list[Node]] = {}
+    for node in graph.walk():
+        if node.source and node.source.offset is not None:
+            calls.setdefault((node.source, node.source.offset, node.op), []).append(node)
+    repeated = (nodes for nodes in calls.values() if len(nodes) > 1)
+    return {node: f"step {step:,} of {len(nodes):,}" for nodes in repeated for step, node in enumerate(nodes)}
 
 
 def lineage(thing: Derived) -> Iterator[Derived]:

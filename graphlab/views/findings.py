@@ -12,7 +12,7 @@ from graphlab.debugger.nan.search import Finding
 from graphlab.debugger.precision.ranges import Ranges
 from graphlab.ir.errors import InputError
 from graphlab.ir.node import Node, Value
-from graphlab.ir.origins import repetition
+from graphlab.ir.origins import repetitions
 from graphlab.ir.phrases import counted
 from graphlab.views.overlay import Overlay, heat_legend
 from graphlab.views.view import Settings, Subject, View, render
@@ -104,7 +104,8 @@ def nan_view(subject: Subject, settings: Settings) -> View:
     badges: dict[Node | Value, str] = {}
     if finding.node:
         tones[finding.node], badges[finding.node] = "error", "began here"
-    step = repetition(finding.node, subject.graph) if isinstance(finding.node, Node) else ""
+    steps = subject.remembered("repetitions", lambda: repetitions(subject.graph))
+    step = steps.get(finding.node) if isinstance(finding.node, Node) else ""
     headline = finding.headline[0].upper() + finding.headline[1:] + f". This is {step} at its line." * bool(step)
     overlay = Overlay(tones, badges, legend={"error": "began here", "warning": "spread here"} if finding else {})
     regions = render("nan", subject, settings, finding=finding, path=path, headline=headline)

@@ -16,7 +16,7 @@ from graphlab.debugger.reports.changes import Difference
 from graphlab.debugger.reports.profile import StepTime
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.node import Node, Value
-from graphlab.ir.origins import repetition
+from graphlab.ir.origins import repetitions
 from graphlab.ir.source import Source
 from graphlab.ir.types import TensorType
 from graphlab.views.differences import inspect_changes
@@ -71,11 +71,11 @@ def inspect(subject: Subject, settings: Settings, depth: Depth, why: str = "") -
         why=why,
         error=node and subject.faults.get(node),
         attrs={key: attribute_text(item, settings.is_offline) for key, item in attrs.items() if key != "opset"},
-        repetition=repetition(node, subject.graph) if node else "",
+        repetition=node and subject.remembered("repetitions", lambda: repetitions(subject.graph)).get(node),
         changes=inspect_changes(subject, settings, subject.result) if isinstance(subject.result, Difference) else None,
         lines=_context(thing.source) if thing.source and thing.source.text else (),
         iteration=subject.iteration_of(value or thing, settings.iteration),
-        python=_python(subject, settings, value) if value else "",
+        python=_python(subject, settings, value) if value and depth != "static" else "",
         **context,
     )["inspector"]
 

@@ -34,7 +34,7 @@ def resources_view(subject: Subject, settings: Settings) -> View:
             held[holder.node] += holder.bytes
     running = resources.steps[step].origins if resources.steps else ()
     asking = [node for node in subject.nodes if resources.grants(node)]
-    if isinstance(settings.selected, Node) and settings.selected in asking[settings.rows("grants") :]:
+    if isinstance(settings.selected, Node) and settings.selected in asking[settings.rows("grants", 6) :]:
         asking.sort(key=lambda node: node is not settings.selected)
     regions = render(
         "resources",

@@ -22,16 +22,16 @@ def read_operators(text: str, nodes: Iterable[Node]) -> tuple[frozenset[str], di
                 return found
         return set()
 
-    found, unknown = set[str](), {}
-    plain = {_plain(name): op for name, op in sorted(spellings)}
+    found, unknown = set[str](), list[str]()
     for phrase in re.split(r"[^\w.:\- \t]|(?<=\s)(?:and|or)(?=\s)", text):
         words = [word.strip(".:-") for word in phrase.split() if word.strip(".:-")]
         is_one_name = not all(map(named, words)) and named("".join(words))
         for word in ["".join(words)] if is_one_name else words:
             found |= (operators := named(word))
-            if not operators:
-                unknown[word] = "".join(plain[near] for near in difflib.get_close_matches(_plain(word), plain, 1, 0.7))
-    return frozenset(found), unknown
+            unknown += [word] * (not operators)
+    rest = {_plain(name): op for name, op in sorted(spellings) if op not in found}
+    nearest = {word: difflib.get_close_matches(_plain(word), rest, 1, 0.7) for word in unknown}
+    return frozenset(found), {word: rest[near[0]] if near else "" for word, near in nearest.items()}
 
 
 def _plain(name: str) -> str:

@@ -1,6 +1,7 @@
 """What people type is read as they mean it, and what is written can be told apart."""
 
 import base64
+import colorsys
 import gzip
 import re
 
@@ -10,6 +11,7 @@ from onnx import TensorProto, helper
 
 import graphlab as gl
 from graphlab.views.operator_names import read_operators
+from graphlab.views.picture import stylesheet
 from graphlab.views.wording import number_text, number_texts
 from graphlab.widgets.editing import edited
 from tests.onnx_text import graph_from
@@ -105,3 +107,9 @@ def test_the_offline_page_holds_no_weights_that_are_attributes():
     assert "731.25" in bench._bench.regions("everything")["inspector"]
     saved = gzip.decompress(base64.b64decode(re.search(r'id="gl-saved">([^<]*)', bench.to_html())[1])).decode()
     assert "nodes_values" in saved and "731.2" not in saved and "642.7" not in saved
+
+
+def test_each_heat_has_one_hue_in_both_themes():
+    colours = re.findall(r"--gl-heat[1-5]: #(\w{6})", stylesheet("theme"))
+    hues = np.array([colorsys.rgb_to_hsv(*bytes.fromhex(colour))[0] for colour in colours]).reshape(2, 5)
+    assert np.abs(hues[0] - hues[1]).max() < 1 / 36

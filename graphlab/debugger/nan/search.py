@@ -24,7 +24,7 @@ from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphlabError, InputError, ShapeError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Phase, Value
-from graphlab.ir.origins import origin_of, repetition
+from graphlab.ir.origins import origin_of, repetitions
 from graphlab.ir.phrases import counted
 from graphlab.ir.source import Source
 from graphlab.ir.types import Array, is_float
@@ -105,7 +105,7 @@ class Finding(Displayable):
     def __str__(self) -> str:
         lines = [self.headline]
         if source := self.source:
-            step = repetition(self.node, self.graph) if isinstance(self.node, Node) else ""
+            step = repetitions(self.graph).get(self.node) if isinstance(self.node, Node) else ""
             place = f"  {source}" + f", in its {step}" * bool(step)
             lines += [f"{place}:", f"    {source.text}"] if source.text else [place]
         if self.element:
