@@ -34,6 +34,11 @@ def finding_no_nan() -> Iterator[Row]:
         yield Row(f"{title}, find_nan on a healthy run", times, PLAIN, 3)
 
 
+def _in_a_new_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(function, *arguments).result()
+
+
 def _resident(field: str) -> int:
     return 1024 * int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0])
 
@@ -59,13 +64,11 @@ def _comparing(title: str) -> tuple[int, int]:
 @benchmark
 def comparing() -> Iterator[Row]:
     for title in (*CASES, "One tensor of 128 MiB"):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            peak, both = fresh.submit(_comparing, title).result()
+        peak, both = _in_a_new_process(_comparing, title)
         yield Row(f"{title}, the peak memory of compare", {OURS: [peak], BOTH: [both]}, BOTH, 2, "B")
 
 
-@benchmark
-def ranking_smollm2() -> Iterator[Row]:
+def _ranking() -> list[Row]:
     """It is ranked on 128 tokens of one of Python's help pages, and judged by onnxruntime on 256 of four others."""
     import onnxruntime
     from scipy.special import rel_entr, softmax
@@ -85,9 +88,20 @@ def ranking_smollm2() -> Iterator[Row]:
     graph, rounded, start = gl.load(models.smollm2()), models.smollm2_in_4_bits(), time.perf_counter()
     culprits = gl.compare(graph, text("objects", 128), against=rounded, metric="kl").culprits
     times = {OURS: [time.perf_counter() - start], "a budget of": [120]}
-    yield Row(f"SmolLM2-135M in 4 bits, ranking {len(culprits)} layers", times, "a budget of", 1)
     right, spared = odds(str(models.smollm2())), models.smollm2_in_4_bits(row.node.name for row in culprits[:20])
     before, after = (rel_entr(right, odds(model.SerializeToString())).sum(-1).mean() for model in (rounded, spared))
-    yield Row(
-        "Its KL divergence with the top 20 in float", {OURS: [after], "with none": [before]}, "with none", 0.72, "nats"
-    )
+    return [
+        Row(f"SmolLM2-135M in 4 bits, ranking {len(culprits)} layers", times, "a budget of", 1),
+        Row(
+            "Its KL divergence with the top 20 in float",
+            {OURS: [after], "with none": [before]},
+            "with none",
+            0.72,
+            "nats",
+        ),
+    ]
+
+
+@benchmark
+def ranking_smollm2() -> Iterator[Row]:
+    yield from _in_a_new_process(_ranking)
