@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.debugger.comparison.difference import in_layout_of, relative_error
+from graphlab.debugger.comparison.difference import in_layout_of
 from graphlab.debugger.comparison.matching import all_values
-from graphlab.debugger.comparison.sides import Reference, Side, fixed_values, oriented, unseen
+from graphlab.debugger.comparison.sides import Reference, Side, are_other_values, fixed_values, oriented, unseen
 from graphlab.debugger.comparison.slicing import Region, find_slicing
 from graphlab.debugger.replay.nesting import Address
 from graphlab.ir.errors import InputError
@@ -55,7 +55,7 @@ def dump_side(reference: Reference, dump: Mapping[str, Any], match: Mapping[str,
         regions = {address: fit[1] for address, fit in fits.items() if fit and fit[1]}
     notes = [str(slicing)] if slicing else []
     dumped = (leaf for leaf in graph.leaves if (leaf, ()) in tensors)
-    differing = [leaf.name for leaf in dumped if relative_error(reference.array((leaf, ())), tensors[leaf, ()])]
+    differing = [leaf.name for leaf in dumped if are_other_values(reference.array((leaf, ())), tensors[leaf, ()])]
     if strangers:
         notes.append(f"{counted(len(strangers), 'name')} matched no one tensor, such as {strangers[0]!r}; see match=.")
     outputs = [tensors.get((value, ())) for value in graph.output_values]

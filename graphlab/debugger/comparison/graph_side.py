@@ -9,7 +9,7 @@ import numpy as np
 
 from graphlab.debugger.comparison.difference import relative_error
 from graphlab.debugger.comparison.matching import Matching, all_values, best_matching
-from graphlab.debugger.comparison.sides import Reference, Rounding, Side, fixed_values, oriented
+from graphlab.debugger.comparison.sides import Reference, Rounding, Side, are_other_values, fixed_values, oriented
 from graphlab.debugger.comparison.slicing import Region, Slicing, find_slicing
 from graphlab.debugger.replay.nesting import Address, Iteration, rounds_its_bodys_result
 from graphlab.ir.errors import GraphlabError, ShapeError
@@ -47,7 +47,7 @@ def graph_side(
             outputs[number], region = slicing.aligned(reference.outputs[number], found) or (None, None)
             regions.update({(value, ()): region} if region else {})
     fused = {value for value in all_values(ours) if matching.partner(value) in run.recomputed} - reference.recomputed
-    differing = [leaf.name for leaf, array in inputs if not slicing and relative_error(reference.feeds[leaf], array)]
+    differing = [leaf.name for leaf, array in inputs if not slicing and are_other_values(reference.feeds[leaf], array)]
     notes = [str(slicing)] if slicing else []
     if slicing and theirs is not ours and all(_agree(*pair) for pair in zip(reference.outputs, outputs, strict=True)):
         # Two ways to one answer may differ on the way, as a mask does that only one of them needs.

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from graphlab.debugger.comparison.difference import relative_error
 from graphlab.debugger.comparison.matching import all_values
 from graphlab.debugger.comparison.slicing import Region
 from graphlab.debugger.comparison.spill import Spill
@@ -17,8 +18,11 @@ from graphlab.debugger.replay.store import Memory
 from graphlab.debugger.replay.watching import WATCHING_BUDGET, sightings
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
+from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array, is_float
 from graphlab.runtime.plan import Feeds, Plan
+
+_HALF_ROUNDING = 1e-3
 
 
 class Reference:
@@ -139,6 +143,13 @@ class Side:
     dropped: Mapping[Value, tuple[str, Array]] = field(default_factory=dict)
     """For a tensor that goes on through a module which the graph lacks, that module's path and result."""
     differing_inputs: Sequence[str] = ()
+
+
+def are_other_values(ours: Array, theirs: Array) -> bool:
+    """Whether two sides' inputs differ by more than their types explain."""
+    with numpy_silenced():
+        rounded = ours.astype(theirs.dtype) if is_float(ours.dtype) and is_float(theirs.dtype) else ours
+    return relative_error(rounded, theirs) > _HALF_ROUNDING
 
 
 def unseen(graph: Graph, tensors: Collection[Address]) -> list[Node | str]:

@@ -274,3 +274,11 @@ def test_a_hidden_dropout_that_is_left_out_is_the_culprit(rng):
     graph, x = gl.sym.tanh(gl.sym.Dropout(gl.sym.var("x"), p=0.5, name="drop"), name="y"), rng.random(50, "f")
     comparison = gl.compare(graph, [x], against={"y": np.tanh(x)}, training=True)
     assert names(comparison) == ["drop"] and "leaves it out" in comparison.verdict
+
+
+def test_an_input_that_is_only_rounded_to_half_is_the_same_input(backend):
+    text = "(%s[2] x) => (%s[2] y) { y = Exp(x) }"
+    comparison = gl.compare(
+        graph_from(text % ("float", "float")), [[0.1, 20.1]], graph_from(text % ("float16", "float16"))
+    )
+    assert comparison.verdict.startswith("Exp 'y' is the culprit")
