@@ -33,6 +33,23 @@ def test_a_graph_is_the_same_as_itself_and_as_its_file(make, tmp_path):
         assert "the same nodes" in repr(gl.show(graph, against=other).result)
 
 
+@pytest.mark.parametrize(
+    ("node", "default", "other"),
+    [
+        ("LeakyRelu{}(x)", "alpha=0.01", "alpha=0.02"),
+        ("Softmax{}(x)", "axis=-1", "axis=1"),
+        ("Conv{}(x, w)", 'auto_pad="NOTSET", group=1, strides=[1], pads=[0, 0], kernel_shape=[2]', "strides=[2]"),
+    ],
+)
+def test_an_attribute_that_is_left_out_is_its_default(node, default, other):
+    bare, spelled, changed = (
+        graph_from(f"(float[1, 1, 4] x) => (y) {{ y = {node.format(attributes)} }}", w=[[[1, 2]]])
+        for attributes in ("", f"<{default}>", f"<{other}>")
+    )
+    assert names(bare, spelled) == names(spelled, bare) == {}
+    assert names(bare, changed) == names(changed, bare) == {"changed": ["y"]}
+
+
 def test_a_change_inside_a_loop_is_drawn_there():
     old = growing()
     new = old.replace("grown", lambda state, rate: state)

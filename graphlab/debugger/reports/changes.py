@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from graphlab.debugger.comparison.matching import Matching
+from graphlab.dialects.onnx.defaults import default_of
 from graphlab.ir.constant import Constant
 from graphlab.ir.display import Displayable
 from graphlab.ir.graph import Graph
@@ -123,8 +124,11 @@ def _settings(old: Node, new: Node) -> Iterator[Change]:
     if old.op != new.op:
         yield Change("operator", "operator", old.op, new.op)
     for name in dict.fromkeys([*old.attrs, *new.attrs]):
-        if name != "opset" and not _same(old.attrs.get(name), new.attrs.get(name)):
-            yield Change("attribute", name, old.attrs.get(name), new.attrs.get(name))
+        was, now = old.attrs.get(name), new.attrs.get(name)
+        was = default_of(old, name, now) if was is None else was
+        now = default_of(new, name, was) if now is None else now
+        if name != "opset" and not _same(was, now):
+            yield Change("attribute", name, was, now)
     if old.training != new.training:
         yield Change("attribute", "training mode", old.training, new.training)
 
