@@ -7,6 +7,7 @@ names that the rest of graphlab has for them, so whoever renames one makes the r
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+from dataclasses import replace
 from functools import cache
 from typing import Any, TypeAlias, TypeVar, get_args
 
@@ -117,6 +118,7 @@ class GraphWriter:
             bodies=[self._body(body) for body in node.bodies],
             scope=node.scope,
             source=node.source and _number(self._sources, node.source),
+            call=node.source and node.source.offset,
             phase=None if node.phase == "forward" else node.phase,
             training=node.training,
             ordinal=node.ordinal,
@@ -181,7 +183,8 @@ class GraphReader:
         return self._constant(number).array()
 
     def _source(self, record: Record) -> Source | None:
-        return self._sources[_field(record, "source", int)] if "source" in record else None
+        source = self._sources[_field(record, "source", int)] if "source" in record else None
+        return replace(source, offset=_field(record, "call", int)) if source and "call" in record else source
 
     def _graph(self, record: Record, depth: int) -> Graph:
         limits.require_within("levels of nesting", depth, limits.NESTING)

@@ -18,7 +18,7 @@ class Source:
     line: int
     saved_text: str | None = None
     offset: int | None = field(default=None, compare=False, repr=False)
-    """Which call on the line it is, while the code is at hand."""
+    """Which call on the line it is, if that is known."""
 
     @property
     def text(self) -> str:

@@ -53,7 +53,9 @@ def test_numbers_near_a_power_of_ten_keep_their_digits():
     assert len(set(number_texts([999.5, 1000.3, 1000.4], 3))) == 3
 
 
-def test_a_python_loops_finding_gives_its_step():
+def test_a_python_loops_finding_gives_its_step(tmp_path):
+    chain().save(tmp_path / "chain.graphlab")
+    assert "step 38 of 100" in str(gl.find_nan(gl.load(tmp_path / "chain.graphlab")))
     finding = gl.find_nan(chain())
     assert "step 38 of 100" in str(finding) and "step 38 of 100" in gl.show(finding).to_svg()
     assert "step" not in str(gl.find_nan(chain(1), [[3e38, 1]]))
