@@ -16,6 +16,7 @@ from graphlab.ir.origins import repetitions
 from graphlab.ir.phrases import counted
 from graphlab.views.overlay import Overlay, heat_legend
 from graphlab.views.view import Settings, Subject, View, render
+from graphlab.views.weights import is_telling
 from graphlab.views.wording import number_text, seconds_text
 
 
@@ -75,7 +76,8 @@ def ranges_view(subject: Subject, settings: Settings) -> View:
     if not isinstance(ranges, Ranges):
         raise InputError("This view shows the result of gl.ranges.")
     hazards = {row: row.hazard(settings.dtype) for row in (*ranges.inputs, *ranges.rows)}
-    rows = sorted(hazards, key=lambda row: (not hazards[row], row.dtype.kind != "f", -row.distribution.peak))
+    told = (row for row in hazards if not is_telling(row.value, subject.types, settings.hidden))
+    rows = sorted(told, key=lambda row: (not hazards[row], row.dtype.kind != "f", -row.distribution.peak))
     unsafe: dict[Node | Value, str] = {row.node or row.value: hazard for row, hazard in hazards.items() if hazard}
     peaks = {row.node: row.distribution.peak for row in reversed(rows) if row.node and row.dtype.kind == "f"}
     overlay = Overlay(

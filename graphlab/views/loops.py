@@ -15,6 +15,7 @@ from graphlab.views.inspector import inspected_tensor, types_at
 from graphlab.views.overlay import Overlay
 from graphlab.views.scene import Unrolled
 from graphlab.views.view import Settings, Subject, View, render
+from graphlab.views.weights import is_telling
 
 COPIES = 3
 """How many iterations are drawn unrolled at a time. A loop with one more is drawn whole."""
@@ -33,11 +34,12 @@ def loop_view(subject: Subject, settings: Settings) -> View:
         value = next(iter([*updates, *body.graph.output_values]), None)
     context: dict[str, Any] = {"trips": [], "plot": None}
     notice, window = {}, None
+    is_secret = value is not None and is_telling(value, subject.types, settings.hidden)
     try:
         for depth, outer in enumerate(loops):
             context["trips"].append(trips := subject.debugger.trips(outer, iteration[:depth]))
             iteration = (*iteration[:depth], max(0, min(iteration[depth], trips - 1)), *iteration[depth + 1 :])
-        if value and context["trips"][-1] and value.graph is body.graph:
+        if value and context["trips"][-1] and value.graph is body.graph and not is_secret:
             context |= _across_iterations(subject, value, iteration)
         if settings.unrolled:
             window = _window(loop, iteration[-1], context["trips"][-1])

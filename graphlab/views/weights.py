@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from graphlab.ir.constant import Constant
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.phrases import counted
-from graphlab.views.cards import family_of
+from graphlab.views.cards import Types, family_of
 
 TELLING = 4
 """The statistics of a tensor of at most this many elements are enough to work them out."""
@@ -41,6 +41,11 @@ def attribute_text(item: Any, hides_weights: bool, length: int = 300) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def is_telling(value: Value, types: Types, hidden: Set[Value]) -> bool:
+    """Whether its range may give a weight away."""
+    return value in hidden and getattr(types.get(value), "size", 0) <= TELLING
+
+
 def weights_in(graph: Graph) -> set[Value]:
     """The weights, what follows from them without any input, and what only picks or converts their elements."""
     weights: set[Value] = set()
@@ -63,15 +68,23 @@ def _spread(graph: Graph, weights: set[Value], fixed: set[Value]) -> None:
             _spread(body.graph, weights, fixed)
             results = zip(node.outputs, body.results, strict=False)
             weights.update(value for value, result in results if body.graph.output_values[result] in weights)
-        if is_fixed := fixed.issuperset(node.inputs):
+        if is_fixed := fixed.issuperset(_read_by(node)):
             fixed.update(node.outputs)
         if not weights.isdisjoint(node.inputs if is_fixed else _copied_by(node)):
             weights.update(node.outputs)
 
 
+def _read_by(node: Node) -> Sequence[Value]:
+    """The inputs whose elements it reads, and not just their shape or type."""
+    name = node.op.lower()
+    if re.fullmatch("(shape|size)(_array)?|(ones|zeros)_like", name):
+        return ()
+    return node.inputs[:1] if re.fullmatch("(cast|reshape_|broadcast_|slice_)like", name) else node.inputs
+
+
 def _copied_by(node: Node) -> Sequence[Value]:
     """The inputs whose elements may stand in its result."""
     name = node.op.lower()
-    if re.search("concat|stack|where|embedding|getitem", name):
+    if re.search("concat|stack|where|embedding|getitem|sequence|scatter|optional", name):
         return node.inputs
-    return node.inputs[:1] if name == "identity" or family_of(name) in ("arrange", "quantize") else ()
+    return node.inputs[:1] if name in ("identity", "dropout") or family_of(name) in ("arrange", "quantize") else ()

@@ -132,6 +132,10 @@ def test_the_partition_lists_the_cuts_that_python_does():
         "i = Cast<to=7>(x) t = Gather(w, i) y = ReduceSum(t)",
         "t, u = Split<num_outputs=2>(w) y = ReduceSum(u)",
         "t = Scan<num_scan_inputs=1, body = b (float[3] r) => (float[3] s) { s = Identity(r) }>(w) y = ReduceSum(t)",
+        "t = CastLike(w, x) u = Relu(t) y = ReduceSum(u)",
+        "s = Shape(x) o = ConstantOfShape<value=float[1] {1}>(s) m = ReduceMax(o) t = Mul(m, w) y = ReduceSum(t)",
+        "z = ReduceSum(x) p = Mul(z, z) r = Shape(w) e = Expand(p, r) s = SequenceConstruct(w, e) "
+        "i = Constant<value_int=0>() t = SequenceAt(s, i) y = ReduceSum(t)",
     ],
 )
 def test_a_page_spells_out_no_weight_however_it_is_moved(nodes):
@@ -139,6 +143,22 @@ def test_a_page_spells_out_no_weight_however_it_is_moved(nodes):
     page = gl.show(graph, {"x": [0, 1]}).to_html()
     saved = gzip.decompress(base64.b64decode(re.search(r'id="gl-saved"[^>]*>([^<]*)', page)[1])).decode()
     assert re.search(r"<dd>900</dd>", saved) and not re.search(r"[> ]-?731[<,]", saved)
+
+
+def test_a_page_gives_no_range_of_a_tiny_weight():
+    weight = re.compile(r"[> ±](731\.5|732)<")
+
+    def holds_it(bench):
+        page = bench.to_html()
+        saved = gzip.decompress(base64.b64decode(re.search(r'id="gl-saved"[^>]*>([^<]*)', page)[1])).decode()
+        assert weight.search("".join(bench._bench.regions("everything").values()))
+        return weight.search(saved)
+
+    scaled = graph_from("(float[1] x) => (y) { t = Transpose(w) y = Mul(x, t) }", w=[731.5])
+    assert not holds_it(gl.show(gl.ranges(scaled, [{"x": np.float32([3])}])))
+    body = "b (float[1] s, float[1] r) => (next, row) { row = Identity(r) next = Mul(s, row) }"
+    loop = graph_from(f"(float[1] x) => (y) {{ y, z = Scan<num_scan_inputs=1, body={body}>(x, w) }}", w=[[731.5], [2]])
+    assert not holds_it(gl.show(loop, {"x": [3]}, view="unroll", node="row"))
 
 
 @pytest.mark.parametrize("is_open_ended", [False, True])
