@@ -72,7 +72,9 @@ class Idleness:
         result = tensors.get(node.outputs[0]) if node.outputs and not node.bodies else None
         if result is None:
             return None
-        return next((value for value in node.inputs if value in tensors and tensors[value].value is result.value), None)
+        maker = result.value.producer
+        same = [result.value, *(maker.inputs if maker and maker.op == "identity" else ())]
+        return next((value for value in node.inputs if value in tensors and tensors[value].value in same), None)
 
     def is_folded(self, node: Node) -> bool:
         return all(value in self._tensors and self._tensors[value].is_constant for value in node.outputs)

@@ -112,6 +112,13 @@ def test_a_dropout_that_does_nothing_is_inside_its_step_and_cuts_nothing(backend
     np.testing.assert_array_equal(gl.run(partition.graph, inputs), gl.run(graph, inputs))
 
 
+@pytest.mark.parametrize("op", ["Dropout", "Identity"])
+def test_an_onnx_node_that_does_nothing_cuts_nothing(op, backend):
+    text = f"(float[1, 8, 10, 10] x) => (y) {{ conv = Conv(x, w) a = {op}(conv) b = {op}(a) y = Relu(b) }}"
+    partition = gl.partition(graph_from(text, w=np.ones((8, 8, 3, 3))))
+    assert names(partition) == [["conv", "a", "b", "y"]] and not partition.cuts
+
+
 def test_each_cut_has_its_own_reason_in_the_users_operators(backend):
     normalized = gl.sym.InstanceNorm(conv := convolution(gl.sym.var("x"), "first"), name="norm")
     total = gl.sym.elemwise_add(normalized, gl.sym.var("other"), name="total")
