@@ -37,8 +37,9 @@ def edited(array: Array, text: str) -> Array:
             raise ValueError("no sign follows the index")
         index, new = _literal(subscript.slice), _literal(ast.parse(parts["number"].strip(), mode="eval").body)
         if combine := _OPERATORS.get((parts["sign"] or "=")[0]):
+            is_narrow = array.dtype.kind in "iu" and array.dtype.itemsize < 8  # It would wrap around.
             with numpy_silenced():  # Making an infinity on purpose is a fair edit.
-                new = combine(np.asarray(array[index]), new)
+                new = combine(np.asarray(array[index], np.int64 if is_narrow else None), new)
         result = array.astype(np.result_type(array, np.asarray(new)))
         result[index] = new
     except (SyntaxError, ValueError, TypeError, IndexError, OverflowError) as error:

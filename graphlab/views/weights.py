@@ -68,9 +68,9 @@ def _spread(graph: Graph, weights: set[Value], fixed: set[Value]) -> None:
             _spread(body.graph, weights, fixed)
             results = zip(node.outputs, body.results, strict=False)
             weights.update(value for value, result in results if body.graph.output_values[result] in weights)
-        if is_fixed := fixed.issuperset(_read_by(node)):
+        if is_fixed := fixed.issuperset(read := _read_by(node)):
             fixed.update(node.outputs)
-        if not weights.isdisjoint(node.inputs if is_fixed else _copied_by(node)):
+        if not weights.isdisjoint(read if is_fixed else _copied_by(node)):
             weights.update(node.outputs)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import graphlab as gl
+from graphlab.views.weights import weights_in
 from graphlab.widgets.actions import perform
 from tests.onnx_text import graph_from
 from tests.showpieces import counting, doubling, growing, two_scans, weighted
@@ -143,6 +144,11 @@ def test_a_page_spells_out_no_weight_however_it_is_moved(nodes):
     page = gl.show(graph, {"x": [0, 1]}).to_html()
     saved = gzip.decompress(base64.b64decode(re.search(r'id="gl-saved"[^>]*>([^<]*)', page)[1])).decode()
     assert re.search(r"<dd>900</dd>", saved) and not re.search(r"[> ]-?731[<,]", saved)
+
+
+def test_the_shape_of_a_weight_is_no_weight():
+    graph = graph_from("(float[2, 3] x) => (y) { s = Shape(w) y = Reshape(x, s) }", w=np.ones((3, 2)))
+    assert [value.name for value in weights_in(graph)] == ["w"]
 
 
 def test_a_page_gives_no_range_of_a_tiny_weight():

@@ -38,6 +38,11 @@ def test_edits(text, expected):
     assert edited(np.array([5, 7], "f"), text).tolist() == expected
 
 
+def test_an_edit_of_narrow_integers_does_not_wrap_around():
+    assert edited(np.uint8([1, 9]), "- 5").tolist() == [-4, 4]
+    assert edited(np.int8([100, 1]), "[0] * 2").tolist() == [200, 1]
+
+
 @pytest.mark.parametrize(
     "text",
     ["conv; RELU", "{'Conv', \"Relu\"}", "Conv+Relu", "onnx::Conv | ai.onnx.Relu", "conv and relu.", "Conv\nRelu"],
