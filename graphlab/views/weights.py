@@ -54,7 +54,8 @@ def weights_in(graph: Graph) -> set[Value]:
 
 
 def _spread(graph: Graph, weights: set[Value], fixed: set[Value]) -> None:
-    for leaf in graph.leaves:
+    used = (*graph.output_values, *(value for node in graph.nodes for value in node.inputs))
+    for leaf in (*graph.leaves, *(value for value in used if value.constant)):  # A literal is not among the leaves.
         if leaf.constant or leaf.kind == "parameter":
             fixed.add(leaf)
         if leaf.kind == "parameter" or (leaf.constant and leaf.constant.type.size > TELLING):

@@ -133,6 +133,8 @@ def test_the_partition_lists_the_cuts_that_python_does():
         "i = Cast<to=7>(x) t = Gather(w, i) y = ReduceSum(t)",
         "t, u = Split<num_outputs=2>(w) y = ReduceSum(u)",
         "t = Scan<num_scan_inputs=1, body = b (float[3] r) => (float[3] s) { s = Identity(r) }>(w) y = ReduceSum(t)",
+        "one = Constant<value_float=1.0>() t = Mul(w, one) y = ReduceSum(t)",
+        "c = Constant<value=float[2, 3] {100, 900, 731, 100, 900, 173}>() t = Transpose(c) y = ReduceSum(t)",
         "t = CastLike(w, x) u = Relu(t) y = ReduceSum(u)",
         "s = Shape(x) o = ConstantOfShape<value=float[1] {1}>(s) m = ReduceMax(o) t = Mul(m, w) y = ReduceSum(t)",
         "z = ReduceSum(x) p = Mul(z, z) r = Shape(w) e = Expand(p, r) s = SequenceConstruct(w, e) "
