@@ -119,6 +119,11 @@ def test_a_part_lists_all_its_readers_and_its_nans():
     assert "reader5" in text and text.count("1 NaN") == 1
 
 
+def test_the_profile_counts_the_steps_that_python_does():
+    profile = gl.profile(gl.sym.exp(gl.sym.transpose(gl.sym.var("x"))), {"x": np.ones((2, 3), "f")})
+    assert "2 steps" in repr(profile) and "steps, 1 only a view 2" in said(profile, view="profile")
+
+
 def test_the_partition_lists_the_cuts_that_python_does():
     x = gl.sym.relu(gl.sym.var("x"))
     partition = gl.partition(gl.sym.Group([gl.sym.exp(x), gl.sym.sin(x)]), {"x": (4,)}, supported={"relu"})
