@@ -486,6 +486,16 @@ def test_the_last_nodes_figures_do_not_stand_beside_the_next_without_an_answer(l
     notebook.close()
 
 
+def test_the_inspector_starts_at_its_top_for_each_node(notebook):
+    notebook.python("g = tower(); bad = g.replace('negative2', lambda x: x * -1.5)")
+    bench = notebook.run("%graph compare g --against bad")
+    rows, inspector = bench.locator(".gl-ranking tr[data-act]"), bench.locator(".gl-inspector")
+    bench.click(rows.first)
+    assert inspector.evaluate("element => { element.scrollTop = 60; return element.scrollTop }") == 60
+    bench.click(rows.nth(1))
+    assert inspector.evaluate("element => element.scrollTop") == 0
+
+
 @pytest.mark.parametrize("width", [1280, 960, 620])
 def test_a_ranked_table_keeps_its_rows_beside_the_inspector(notebook, width):
     notebook.python("g = tower(); bad = g.replace('negative2', lambda x: x * -1.5)")

@@ -32,7 +32,10 @@ export class Workbench {
     const focused = this.root.contains(document.activeElement) && document.activeElement;
     for (const element of all(this.root, "[data-region]")) {
       const name = element.dataset.region ?? "";
+      const subject = () => element.querySelector("[data-copy]")?.getAttribute("data-copy");
+      const before = subject();
       if (regions[name] !== this.#regions[name]) patch(element, regions[name] ?? "");
+      if (name === "inspector" && subject() !== before) element.scrollTop = 0;
       if (name === "panel" && regions.tabs !== this.#regions.tabs) element.scrollTop = 0;
     }
     this.#regions = regions;

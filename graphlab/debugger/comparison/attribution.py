@@ -102,7 +102,8 @@ class Attribution:
                     self._note_change(rounding.maker, address, plain, rounding.array, error, reader)
                 cause = f"Its result is rounded before {reader.title} reads it." * (error > self.tolerance)
                 mended_at = (reader,) * bool(cause)
-                self._record(NodeError(rounding.maker, 0.0, error, iteration, cause=cause, mended_at=mended_at))
+                total = self.total_error(address, rounding.array)
+                self._record(NodeError(rounding.maker, total, error, iteration, cause=cause, mended_at=mended_at))
 
     def total_error(self, address: Address, found: Array, ours: Array | None = None) -> float:
         ours = self.reference.array(address) if ours is None else ours

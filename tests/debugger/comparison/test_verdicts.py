@@ -116,6 +116,7 @@ def test_a_rounding_belongs_to_the_rounded_tensor_and_excluding_it_spares_its_re
     inputs = [rng.normal(size=(32, 16)) + 8 * (np.arange(16) == 0)]
     comparison = gl.compare(graph, inputs, against=gl.quantize(graph, [inputs]))
     assert names(comparison)[0] == "big" and "rounded before" in comparison.verdict
+    assert comparison.culprits[0].total_error == pytest.approx(comparison.culprits[0].own_error, rel=1e-3)
     for culprit in (comparison.culprits[0], comparison.culprits[0].node):
         assert gl.compare(graph, inputs, against=gl.quantize(graph, [inputs], exclude=[culprit])).ok
 
