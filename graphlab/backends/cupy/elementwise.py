@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from graphlab.backends.base import Declined, Group, Grouping, Strides, row_major
 from graphlab.backends.cupy.source import (
@@ -69,6 +69,15 @@ def template(node: Node) -> str | None:
     return _ANY.get(node.op) or (_FLOAT.get(node.op) if node.outputs[0].type.dtype.kind == "f" else None)
 
 
+def expression_of(node: Node, operands: Sequence[str]) -> str:
+    """The node's result in C, from the names of its operands."""
+    expression, dtype = template(node), node.outputs[0].type.dtype
+    if expression is None:
+        raise Declined(f"{node.op} on {dtype} has no generated kernel, so it runs as CuPy calls")
+    numbers = {key: literal(item, dtype) for key, item in node.attrs.items() if key != "dtype"}
+    return f"({c_type(dtype)})({expression.format(*operands, T=c_type(dtype), **numbers)})"
+
+
 def group_elementwise(graph: Graph) -> Grouping:
     """A node joins the kernel that holds all of its readers, so only a kernel's last value is ever stored."""
     outputs = set(graph.output_values)
@@ -113,13 +122,9 @@ def elementwise_source(group: Group, layout: Strides) -> KernelSource:
         element = f"{pointer}[{offset(value.type.shape, group.strides[value], at)}]"
         body.append(f"const {c_type(value.type.dtype)} {names[value]} = {element};")
     for node in group.nodes:
-        expression, dtype = template(node), node.outputs[0].type.dtype
-        if expression is None:
-            raise Declined(f"{node.op} on {dtype} has no generated kernel, so it runs as CuPy calls")
-        numbers = {key: literal(item, dtype) for key, item in node.attrs.items() if key != "dtype"}
-        computed = expression.format(*(names[value] for value in node.inputs), T=c_type(dtype), **numbers)
+        computed = expression_of(node, [names[value] for value in node.inputs])
         names[node.outputs[0]] = f"v{len(names)}"
-        body.append(f"const {c_type(dtype)} {names[node.outputs[0]]} = ({c_type(dtype)})({computed});")
+        body.append(f"const {c_type(node.outputs[0].type.dtype)} {names[node.outputs[0]]} = {computed};")
     strides = {value: group.strides[value] for value in group.inputs} | {result: layout}
     return kernel_source(
         inputs, {"out": result}, strides, result.type.size, [*body, f"out[position] = {names[result]};"]

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from graphlab.backends.base import Declined
-from graphlab.backends.cupy.elementwise import TEMPLATED, template
-from graphlab.backends.cupy.source import BLOCK, c_type, literal
+from graphlab.backends.cupy.elementwise import TEMPLATED, expression_of
+from graphlab.backends.cupy.source import BLOCK, c_type
 from graphlab.ir.node import Node, Value
 from graphlab.ir.types import Array, DType, TensorType
 from graphlab.ops.registry import Primitive, operators
@@ -31,18 +31,17 @@ def _source(operator: Primitive, dtypes: tuple[DType, ...], attrs: tuple[tuple[s
     inputs = [TensorType((), dtype) for dtype in dtypes]
     result = operator.infer(*inputs, **dict(attrs))
     assert isinstance(result, TensorType)
-    expression = template(Node(operator, tuple(Value("", type) for type in inputs)).producing([Value("", result)]))
-    if expression is None or np.float32 not in (*dtypes, result.dtype):
+    if np.float32 not in (*dtypes, result.dtype):
         raise Declined("CuPy's own kernel will do")
-    numbers = {key: literal(item, result.dtype) for key, item in attrs if key != "dtype"}
-    computed = expression.format(*(f"v{n}" for n in range(len(dtypes))), T=c_type(result.dtype), **numbers)
+    node = Node(operator, tuple(Value("", type) for type in inputs), dict(attrs)).producing([Value("", result)])
+    computed = expression_of(node, [f"v{n}" for n in range(len(dtypes))])
     parameters = "".join(f"const {c_type(dtype)}* in{n}, long long step{n}, " for n, dtype in enumerate(dtypes))
     lines = [
         f'extern "C" __global__ void step({parameters}{c_type(result.dtype)}* out, long long count) {{',
         f"const long long position = (long long)blockIdx.x * {BLOCK} + threadIdx.x;",
         "if (position >= count) return;",
         *(f"const {c_type(dtype)} v{n} = in{n}[position * step{n}];" for n, dtype in enumerate(dtypes)),
-        f"out[position] = ({c_type(result.dtype)})({computed});",
+        f"out[position] = {computed};",
         "}",
     ]
     return "\n".join(lines), result.dtype

@@ -19,6 +19,7 @@ from graphlab.debugger.comparison.difference import (
     has_mask,
     relative_error,
     without_mask,
+    without_shared_mask,
 )
 from graphlab.debugger.comparison.draws import is_random
 from graphlab.debugger.comparison.harm import Change
@@ -89,7 +90,7 @@ class Attribution:
             found, part = expected.copy(), found[region]
             found[region] = part
         self.changes[node].append(Change(*address, self.reference.spill.keep(expected), found, reader))
-        unmasked = relative_error(expected, found, masks_agree=True) if has_mask(expected) else error
+        unmasked = relative_error(*without_shared_mask(expected, found)) if has_mask(expected) else error
         self.apart_from_masks[node] = max(self.apart_from_masks[node], unmasked)
 
     def _judge_roundings(self, reader: Node, iteration: Iteration) -> None:

@@ -38,28 +38,19 @@ def in_blocks(expected: Array, found: Array) -> Iterator[tuple[tuple[slice, ...]
         yield index, expected[index].astype(np.float64), found[index].astype(np.float64)
 
 
-def relative_error(expected: Array, found: Array, noise: float = 0.0, masks_agree: bool = False) -> float:
+def relative_error(expected: Array, found: Array, noise: float = 0.0) -> float:
     """The channels may lie along the axis after the batch, or along the last. ``noise`` is absolute, and is forgiven.
 
     Each channel is measured against its own size. One of near-zeros carries the whole tensor's rounding noise, so it
     is taken to be no smaller than a floor, unless it was zeroed or its error stands out from the large channels'.
     Scores beside an additive mask are also measured by themselves, since its size would hide any error in them.
-    With ``masks_agree``, any two numbers that are far below zero count as equal.
 
     >>> boxes_and_scores = np.array([[300.0, 200.0, 0.5]] * 10)
     >>> round(relative_error(boxes_and_scores, boxes_and_scores * [1, 1, 0]), 2)
     0.99
     """
-    if expected.shape != found.shape:
-        return math.inf
-    if expected is found or np.array_equal(expected, found):
-        return 0.0
-    if not (_is_real(expected) and _is_real(found)):
-        return 1.0
-    if masks_agree and (masked := (expected < _MASKED) & (found < _MASKED)).any():
-        expected, found = np.where(masked, 0, expected), np.where(masked, 0, found)
-    if not _have_the_same_holes(expected, found):
-        return math.inf
+    if (error := _plain_case(expected, found)) is not None:
+        return error
     if not (finite := np.isfinite(expected)).all():
         expected, found = np.where(finite, expected, 0), np.where(finite, found, 0)
     error, scores = _finite_error(expected, found, noise), without_mask(expected)
@@ -72,10 +63,26 @@ def _is_real(array: Array) -> bool:
     return bool(np.can_cast(array.dtype, np.float64, "same_kind"))
 
 
-def _have_the_same_holes(expected: Array, found: Array) -> bool:
-    """Whether their NaNs and infinities are the same."""
+def _plain_case(expected: Array, found: Array) -> float | None:
+    """The error where there is nothing to measure: they are equal, or differ in shape, text, NaNs or infinities."""
+    if expected.shape != found.shape:
+        return math.inf
+    if expected is found or np.array_equal(expected, found):
+        return 0.0
+    if not (_is_real(expected) and _is_real(found)):
+        return 1.0
     holes = ~(np.isfinite(expected) & np.isfinite(found))
-    return np.array_equal(expected[holes].astype(float), found[holes].astype(float), equal_nan=True)
+    return (
+        None if np.array_equal(expected[holes].astype(float), found[holes].astype(float), equal_nan=True) else math.inf
+    )
+
+
+def without_shared_mask(expected: Array, found: Array) -> tuple[Array, Array]:
+    """The two with zeros wherever both are far below zero."""
+    if expected.shape != found.shape:
+        return expected, found
+    masked = (expected < _MASKED) & (found < _MASKED)
+    return np.where(masked, 0, expected), np.where(masked, 0, found)
 
 
 def has_mask(array: Array) -> bool:
@@ -162,14 +169,8 @@ def distance(expected: Array, found: Array | None = None) -> float:
 
 def overall_error(expected: Array, found: Array, masked: float = _MASKED) -> float:
     """The error's norm over that of ``expected``. Beside moderate numbers, those below ``masked`` are left out."""
-    if expected.shape != found.shape:
-        return math.inf
-    if expected is found or np.array_equal(expected, found):
-        return 0.0
-    if not (_is_real(expected) and _is_real(found)):
-        return 1.0
-    if not _have_the_same_holes(expected, found):
-        return math.inf
+    if (error := _plain_case(expected, found)) is not None:
+        return error
     if without_mask(expected) is not expected and not (is_mask := (expected < masked) & (found < masked)).all():
         expected, found = np.where(is_mask, 0, expected), np.where(is_mask, 0, found)
     gap = distance(expected, found)

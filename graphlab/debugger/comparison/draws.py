@@ -43,21 +43,23 @@ def is_random(reference: Reference, node: Node, iteration: Iteration) -> bool:
 
 def _their_draws(reference: Reference, side: Side) -> Iterator[Edit]:
     for node, iteration in reference.calls:
-        if not (node.operator.takes_ordinal and any((value, iteration) in side.tensors for value in node.outputs)):
+        may_draw = node.operator.takes_ordinal and not node.bodies
+        if not (may_draw and any((value, iteration) in side.tensors for value in node.outputs)):
             continue
         inputs = reference.inputs(node, iteration)
         for position, (value, ours) in enumerate(zip(node.inputs, inputs, strict=True)):
             if (theirs := side.tensors.get((value, iteration))) is not None and ours is not None:
                 inputs[position] = theirs.astype(ours.dtype, copy=False)
         with suppress(GraphlabError):
-            drawn = reference.evaluator(node, inputs, iteration) if is_random(reference, node, iteration) else ()
-            for value, expected in zip(node.outputs, drawn, strict=False):
+            for value, expected in zip(node.outputs, reference.evaluator(node, inputs, iteration), strict=False):
                 found = side.tensors.get((value, iteration))
-                if found is not None and found.shape == expected.shape and relative_error(expected, found) > _ROUNDING:
-                    wanted = 0 if any(iteration) else min(_SAMPLES // expected.size, _MOST_DRAWS)
-                    draws = islice(_redrawn(reference, node, inputs, iteration), max(wanted, _FEWEST_DRAWS))
-                    if _could_be_among(np.array([draw[value.index] for draw in draws]), found):
-                        yield Edit(value, iteration, found.astype(expected.dtype))
+                if found is None or found.shape != expected.shape or relative_error(expected, found) <= _ROUNDING:
+                    continue
+                wanted = 0 if any(iteration) else min(_SAMPLES // expected.size, _MOST_DRAWS)
+                draws = islice(_redrawn(reference, node, inputs, iteration), max(wanted, _FEWEST_DRAWS))
+                samples = [draw[value.index] for draw in draws] if is_random(reference, node, iteration) else []
+                if samples and _could_be_among(np.array(samples), found):
+                    yield Edit(value, iteration, found.astype(expected.dtype))
 
 
 def _could_be_among(draws: Array, found: Array) -> bool:

@@ -20,6 +20,7 @@ from graphlab.debugger.comparison.magnifying import find_magnifiers
 from graphlab.debugger.comparison.metrics import Metric, relative
 from graphlab.debugger.comparison.result import Comparison, NodeError, OutputError
 from graphlab.debugger.comparison.sides import Reference, Side
+from graphlab.debugger.replay.nesting import is_stacked
 from graphlab.ir.errors import InputError
 from graphlab.ir.node import Value
 from graphlab.ir.phrases import some
@@ -139,10 +140,7 @@ def _first_differing(
     attribution: Attribution, value: Value, ours: Array, theirs: Array, tolerance: float
 ) -> int | None:
     """The iteration, if a loop stacks this output."""
-    loop = value.producer
-    if not (loop and loop.bodies and (step := loop.bodies[0]).repeats and ours.ndim == theirs.ndim > 0):
-        return None
-    if any(port.update == step.results[value.index] for port in step.ports):
+    if not (is_stacked(value) and ours.ndim == theirs.ndim > 0):
         return None
     rows = [attribution.nesting.rows(value, array) for array in (ours, theirs)]
     errors = [attribution.error_of(value, *pair) for pair in zip(*rows, strict=False)]

@@ -60,12 +60,13 @@ def _differ(old: Array, new: Array) -> bool:
 class _Widened:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer, self.execution, self.nesting = tracer, tracer.execution, tracer.nesting
+        self.overflows = set(tracer.overflows)
         self.wide: dict[Address, Array] = {}
         """For the tensors that overflowed, what they would have been."""
 
     def corrections(self) -> Iterator[tuple[int, Trail, Edit]]:
         """For each finite result that an overflow changed: the overflow, its way there, and the right result."""
-        born = {(birth.position.node, birth.position.iteration) for birth in self.tracer.overflows if birth.position}
+        born = {(birth.position.node, birth.position.iteration) for birth in self.overflows if birth.position}
         for node, iteration in Itinerary(self.execution).walk():
             if gives_its_bodies_results(node):
                 self._gather(node, iteration)
@@ -93,11 +94,8 @@ class _Widened:
                         target[...] = part.reshape(target.shape)
 
     def _visit(self, node: Node, iteration: Iteration) -> Iterator[tuple[int, Trail, Edit]]:
-        real, evaluator, position = (
-            self.execution.inputs(node, iteration),
-            self.execution.evaluator,
-            Position(node, iteration),
-        )
+        evaluator, position = self.execution.evaluator, Position(node, iteration)
+        real = self.execution.inputs(node, iteration)
         inputs = list(real)
         for number, array in enumerate(real):
             if array is not None and is_float(array.dtype):
@@ -115,7 +113,7 @@ class _Widened:
             if right.shape == narrow.shape and _differ(narrow, right):
                 taints = [self.tracer.taint(*pair, position) for pair in zip(node.inputs, real, strict=True)]
                 trails = {mark: trail for taint in taints if taint for mark, trail in taint.trails.items()}
-                if marks := [mark for mark in trails if self.tracer.births[mark] in self.tracer.overflows]:
+                if marks := [mark for mark in trails if self.tracer.births[mark] in self.overflows]:
                     mark = min(marks, key=self.tracer.priority)
                     edit = Edit(value, iteration, np.where(np.isfinite(right) & np.isfinite(narrow), right, narrow))
                     yield mark, Trail(position, trails[mark]), edit

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -22,6 +22,15 @@ def at_least_vector(x: Tensor) -> Tensor:
     return x if x.ndim else x.reshape(1)
 
 
+def split_size(source: Shape, codes: Sequence[int], size: int, pending: Iterator[int], least: int) -> list[int]:
+    """``size`` as the two factors that the next codes give. One of those may be -1."""
+    first, second = next(pending, 0), next(pending, 0)
+    parts = [size // max(first * second * -1, 1) if part == -1 else part for part in (first, second)]
+    if min(parts) < least or math.prod(parts) != size:
+        raise ShapeError(f"cannot reshape {source} by {tuple(codes)}: {size} is not {first} × {second}")
+    return parts
+
+
 def _decode_shape(codes: Sequence[int], source: Shape) -> list[int]:
     """The sizes that ``Reshape``'s codes stand for, with -1 still standing for the rest."""
     sizes: list[int] = []
@@ -34,11 +43,7 @@ def _decode_shape(codes: Sequence[int], source: Shape) -> list[int]:
         elif code < -4 or len(read) < count:
             raise ShapeError(f"cannot reshape {source} by {tuple(codes)}: the code {code} does not apply")
         elif code == -4:
-            first, second = next(pending, 0), next(pending, 0)
-            parts = [read[0] // max(first * second * -1, 1) if part == -1 else part for part in (first, second)]
-            if min(parts) < 1 or math.prod(parts) != read[0]:
-                raise ShapeError(f"cannot reshape {source} by {tuple(codes)}: {read[0]} is not {first} × {second}")
-            sizes += parts
+            sizes += split_size(source, codes, read[0], pending, least=1)
         else:
             sizes += read if code == -2 else [math.prod(read)]
     return sizes

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
 from graphlab.frontend.base.calls import Call, Term
@@ -30,7 +30,7 @@ class OtherThreads:
         """The recording's results that were read, as they were then."""
         self._taken: list[tuple[Term, Site, Fate]] = []
         self._fates: dict[Hashable, Fate] = {}
-        self._guarded: set[Term] = set()
+        self._guards: dict[Term, Call] = {}
 
     def _read(self, array: Stored) -> Term:
         if (term := term_of(array)).call in self.recording.members:
@@ -48,7 +48,7 @@ class OtherThreads:
             self._fates[key] = Fate(frames, None)
         self._taken.append((self._read(array), user_site(), self._fates[key]))
 
-    def new_guards(self) -> Iterator[Call]:
+    def guards(self) -> list[Call]:
         """For the recording's arrays behind each array that came back to it, and each value that may have."""
         made, found = dict(self._made), self.recording.found
         spans = set(map(span, {site for _, site in made.values()}))
@@ -60,8 +60,8 @@ class OtherThreads:
             term, site = waiting.pop()
             if term in made:
                 waiting += [(source, site) for source in made.pop(term)[0]]
-            elif term not in self._guarded and (term in found or term in self._computed):
-                self._guarded.add(term)
+            elif term not in self._guards and (term in found or term in self._computed):
                 then = found[term].value if term in found else self._computed[term]
                 operands = term, constant_term(copy_to(then._data, CPU))
-                yield Call(GUARD, operands, (), {}, None, 1, (), site, (), False, None)
+                self._guards[term] = Call(GUARD, operands, (), {}, None, 1, (), site, (), False, None)
+        return list(self._guards.values())

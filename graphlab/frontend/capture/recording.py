@@ -38,7 +38,6 @@ class Recording(CallLog, Displayable):
         self.fates: dict[Hashable, Fate] = {}
         self.entered = 0
         self.others = OtherThreads(self)
-        self._for_others: list[Call] = []
         self._outputs: list[Stored] | None = None
         self._built: tuple[int, Graph] | None = None
         self._parts: dict[Term, Graph] = {}
@@ -94,8 +93,7 @@ class Recording(CallLog, Displayable):
         """The graph so far. If a call failed and ended the block, that call is its last node."""
         if self._built is None or self._built[0] != len(self.calls):
             outputs = None if self._outputs is None else list(map(self.read, self._outputs))
-            self._for_others += self.others.new_guards()
-            calls = self.kept([*self.calls, *self._for_others], outputs or ())
+            calls = self.kept([*self.calls, *self.others.guards()], outputs or ())
             unguarded = [call for call in calls if call in self.members]
             graph, assembly = self._assemble(calls, self._unconsumed(unguarded) if outputs is None else outputs)
             if self.failure and self.failure[1] in assembly.nodes:
@@ -110,10 +108,10 @@ class Recording(CallLog, Displayable):
             guards = [call for call in self.calls if call.operator is GUARD and call not in self.optional]
             guards += self._thawed(self.calls)
             earlier = [call.results[0] for call in guards if call.serial < term.call.serial]
-            self._for_others += self.others.new_guards()
-            needed = [term, *earlier, *(call.inputs[0] for call in self._for_others)]
+            for_others = self.others.guards()
+            needed = [term, *earlier, *(call.inputs[0] for call in for_others)]
             calls = [x for x in reachable(needed, after=self.calls[0].serial - 1) if x in self.members]
-            self._parts[term] = self._assemble([*calls, *self._for_others], [term])[0]
+            self._parts[term] = self._assemble([*calls, *for_others], [term])[0]
         return self._parts[term]
 
     def kept(self, calls: Sequence[Call], outputs: Iterable[Term]) -> list[Call]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 from graphlab.debugger.comparison.sides import Reference, Side
@@ -15,5 +14,10 @@ ENGINES = ("onnxruntime", "openvino")
 def side_of_engine(engine: Any) -> Callable[[Reference], Side]:
     """For one of ``ENGINES``, or a function that runs an ONNX file."""
     if callable(engine):
-        return partial(import_module(f"{__name__}.any_engine").function_side, function=engine)
-    return partial(getattr(import_module(f"{__name__}.{engine}_engine"), f"{engine}_side"))
+        from graphlab.debugger.comparison.engines.any_engine import function_side
+
+        return partial(function_side, function=engine)
+    from graphlab.debugger.comparison.engines.onnxruntime_engine import onnxruntime_side
+    from graphlab.debugger.comparison.engines.openvino_engine import openvino_side
+
+    return onnxruntime_side if engine == "onnxruntime" else openvino_side

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from graphlab.dialects.mxnet.attributes import Ints
 from graphlab.dialects.mxnet.numpy_mode.elementwise import promoted
 from graphlab.dialects.mxnet.registry import attributes_of, mxnet_op, numbered
-from graphlab.dialects.mxnet.shaping import part_names, split_v2
+from graphlab.dialects.mxnet.shaping import part_names, split_size, split_v2
 from graphlab.dialects.numpy import selection, shaping
 from graphlab.ir.errors import ShapeError, UnsupportedError
 from graphlab.ir.types import Shape
@@ -34,11 +34,7 @@ def _decode_shape(codes: Sequence[int], source: Shape) -> list[int]:
         elif code < -6 or len(read) < count or (code == -3 and read != (1,)):
             raise ShapeError(f"cannot reshape {source} by {tuple(codes)}: the code {code} does not apply")
         elif code == -6:
-            first, second = next(pending, 0), next(pending, 0)
-            parts = [read[0] // max(first * second * -1, 1) if part == -1 else part for part in (first, second)]
-            if min(parts) < 0 or math.prod(parts) != read[0]:
-                raise ShapeError(f"cannot reshape {source} by {tuple(codes)}: {read[0]} is not {first} × {second}")
-            sizes += parts
+            sizes += split_size(source, codes, read[0], pending, least=0)
         elif code != -3:
             sizes += [math.prod(read)] if code == -5 else read
     return sizes
