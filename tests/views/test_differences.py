@@ -85,3 +85,13 @@ def test_it_refuses_what_needs_a_run():
     with pytest.raises(gl.GraphlabError, match="no other view"):
         bench.configure(view="profile")
     assert bench.view == "diff"
+
+
+def test_one_removed_node_that_shifts_the_numbered_names_rewires_nothing():
+    signature = "(float[3] x) => (float[3] y)"
+    old = graph_from(
+        signature + "{ add = Add(x, k)  add_1 = Add(add, x)  add_2 = Add(add_1, j)  y = Mul(add_1, add_2) }", k=0, j=1
+    )
+    new = graph_from(signature + "{ add = Add(x, x)  add_1 = Add(add, j)  y = Mul(add, add_1) }", j=1)
+    found = names(old, new)
+    assert found["removed"] == ["add"] and not {"add_1", "y"} & {*found.get("rewired", ()), *found.get("changed", ())}

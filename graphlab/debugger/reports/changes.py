@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from graphlab.debugger.comparison.matching import Matching
+from graphlab.debugger.comparison.matching import best_matching
 from graphlab.dialects.onnx.defaults import default_of
 from graphlab.ir.constant import Constant
 from graphlab.ir.display import Displayable
@@ -38,7 +38,7 @@ class Difference(Displayable):
 
     def __init__(self, old: Graph, new: Graph) -> None:
         self.old, self.graph = old, new
-        self._matching = matching = Matching(old, new, ())
+        self._matching = matching = best_matching(old, new, ())
         self.successors = {node: other for node in old.walk() if (other := matching.counterpart(node))}
         lone = set(matching.unmatched())
         inputs = {leaf: twin for leaf in old.input_values if (twin := matching.partner(leaf))}

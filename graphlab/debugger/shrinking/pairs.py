@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphlab.backends import get_backend
 from graphlab.debugger.comparison.graph_side import their_feeds
-from graphlab.debugger.comparison.matching import Matching
+from graphlab.debugger.comparison.matching import best_matching
 from graphlab.debugger.comparison.result import Comparison
 from graphlab.debugger.comparison.sides import Reference
 from graphlab.debugger.shrinking.cases import Case, refilled
@@ -19,8 +19,8 @@ from graphlab.runtime.plan import Feeds, Plan
 def culprit_of_pair(comparison: Comparison, feeds: Feeds, other: Graph) -> tuple[Graph, list[Array]]:
     """That part, which remembers the first model's tensors as its inputs, and what the first makes of them."""
     reference = Reference(Plan(comparison.graph, get_backend("numpy")), feeds)
-    whole = refilled(other, their_feeds(reference, Matching(comparison.graph, other, ()), feeds))
-    matching, case = Matching(comparison.graph, whole, ()), Case(whole)
+    whole = refilled(other, their_feeds(reference, best_matching(comparison.graph, other, ()), feeds))
+    matching, case = best_matching(comparison.graph, whole, ()), Case(whole)
     ours = {matching.partner(value): value for value in reference.iterations}
     for row in comparison.culprits[:1]:
         nodes = [matching.counterpart(node) for node in (row.node, *row.mended_at)]
