@@ -80,7 +80,8 @@ def test_a_picture_too_large_for_a_notebook_is_cut_around_the_selection_and_not_
 def test_a_saved_picture_has_its_views_answer_and_legend():
     graph = tower()
     picture = gl.show(gl.compare(graph, against=graph.replace("negative2", lambda x: x * -1.5))).to_svg()
-    assert "is the culprit" in picture and "own error within" in picture
+    words = " ".join(re.findall(r">([^<]+)</t", picture))  # Where the lines break depends on this file's path.
+    assert "is the culprit" in words and "own error within" in words
 
 
 def test_badges_name_no_core_operator(backend):
