@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 
@@ -154,7 +155,7 @@ def smollm2(path: Path) -> None:
     torch.onnx.export(Logits().eval(), (example,), path, dynamic_shapes=(free,), **settings)
 
 
-def smollm2_in_4_bits(exclude=()):
+def _in_4_bits(path: Path, exclude=()):
     """By onnxruntime's quantizer, in blocks of 32. The head stays in float."""
     import logging
 
@@ -162,10 +163,89 @@ def smollm2_in_4_bits(exclude=()):
     from onnxruntime.quantization import matmul_nbits_quantizer
 
     matmul_nbits_quantizer.logger.setLevel(logging.WARNING)
-    model = onnx.load(smollm2())
-    spared = [model.graph.node[-1].name, *exclude]
+    model = onnx.load(path)
+    head = next(node.name for node in model.graph.node if "logits" in node.output)
     quantizer = matmul_nbits_quantizer.MatMulNBitsQuantizer(
-        model, block_size=32, is_symmetric=True, nodes_to_exclude=spared
+        model, block_size=32, is_symmetric=True, nodes_to_exclude=[head, *exclude]
     )
     quantizer.process()
     return quantizer.model.model
+
+
+def smollm2_in_4_bits(exclude=()):
+    return _in_4_bits(smollm2(), exclude)
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """A language model that is exported as one step, with a cache of keys and values for each layer."""
+
+    repository: str
+    layers: int
+    cached_heads: int
+    head_size: int = 64
+
+    def cache_names(self, prefix: str) -> list[str]:
+        return [f"{prefix}.{layer}.{part}" for layer in range(self.layers) for part in ("key", "value")]
+
+    def feeds(self, cached: int, new: int = 1, batch: int = 1) -> dict[str, np.ndarray]:
+        """The inputs for ``new`` tokens, after ``cached`` earlier ones whose keys and values are random."""
+        random = np.random.default_rng(cached)
+        shape = (batch, self.cached_heads, cached, self.head_size)
+        return {
+            "input_ids": random.integers(1000, 20_000, (batch, new)),
+            "attention_mask": np.ones((batch, cached + new), np.int64),
+            "position_ids": np.tile(np.arange(cached, cached + new), (batch, 1)),
+            **{name: random.standard_normal(shape, np.float32) for name in self.cache_names("past_key_values")},
+        }
+
+
+SMOLLM2_DECODER = Decoder(SMOLLM2, layers=30, cached_heads=3)
+DISTILGPT2_DECODER = Decoder("distilbert/distilgpt2", layers=6, cached_heads=12)
+
+
+def _export_decoder(decoder: Decoder, path: Path) -> None:
+    """The outputs are the logits, and then the longer cache in the order of the inputs."""
+    import torch
+    from transformers import AutoModelForCausalLM, DynamicCache
+
+    class Step(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = AutoModelForCausalLM.from_pretrained(decoder.repository, dtype=torch.float32)
+
+        def forward(self, input_ids, attention_mask, position_ids, past):
+            cache = DynamicCache()
+            for layer in range(decoder.layers):
+                cache.update(past[2 * layer], past[2 * layer + 1], layer)
+            given = {"attention_mask": attention_mask, "position_ids": position_ids, "past_key_values": cache}
+            logits = self.model(input_ids=input_ids, use_cache=True, **given).logits
+            return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+    feeds, free = decoder.feeds(cached=5, new=3, batch=2), torch.export.Dim.DYNAMIC
+    ids, mask, positions, *past = map(torch.from_numpy, feeds.values())
+    torch.onnx.export(
+        Step().eval(),
+        (ids, mask, positions, past),
+        path,
+        input_names=list(feeds),
+        output_names=["logits", *decoder.cache_names("present")],
+        dynamic_shapes=(*[{0: free, 1: free}] * 3, [{0: free, 2: free}] * len(past)),
+        external_data=False,
+        verbose=False,
+    )
+
+
+@cached
+def smollm2_decoder(path: Path) -> None:
+    _export_decoder(SMOLLM2_DECODER, path)
+
+
+@cached
+def distilgpt2_decoder(path: Path) -> None:
+    _export_decoder(DISTILGPT2_DECODER, path)
+
+
+@cached
+def smollm2_decoder_4_bits(path: Path) -> None:
+    path.write_bytes(_in_4_bits(smollm2_decoder()).SerializeToString())
