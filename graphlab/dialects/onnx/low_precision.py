@@ -153,6 +153,18 @@ def quantized_lstm(x: Tensor, weight: Tensor, recurrence: Tensor, *rest: Any, **
     return lstm(x, *weights, *others, **attrs)
 
 
+def _through_int8(a: Tensor, block_size: int) -> Tensor:
+    """Each block of each row, rounded to 127 steps of its own largest magnitude. Gradients pass straight through."""
+    depth, count = a.shape[-1], -(-a.shape[-1] // block_size)
+    rows = a.astype(np.float32)
+    if depth % block_size:
+        rows = core.place(rows, (*a.shape[:-1], count * block_size), [range(size) for size in a.shape])
+    blocks = rows.reshape(*a.shape[:-1], count, block_size)
+    step = core.maximum(abs(blocks).max(-1, keepdims=True) / 127, float(np.finfo(np.float32).tiny))
+    rounded = (core.rint(blocks / step) * step).reshape(rows.shape)[..., :depth].astype(a.dtype)
+    return core.with_gradient(rounded, [a], lambda g, y, a: [g])
+
+
 @onnx_op("MatMulNBits", domain=MICROSOFT)
 def low_bit_matmul(
     a: Tensor,
@@ -169,9 +181,12 @@ def low_bit_matmul(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """The weights are widened once, as the plan is made, so ``accuracy_level`` has nothing to lower."""
+    """``accuracy_level=4`` rounds ``a`` to int8, in the cases for which onnxruntime has a kernel that does."""
     one_of("bits", bits, dict.fromkeys([2, 4, 8]))
     one_of("weight_prepacked", weight_prepacked, {0: None})
+    has_int8_kernel = groups is None and (zeros is None or zeros.dtype == np.uint8)
+    if accuracy_level == 4 and has_int8_kernel and (bits != 2 or block_size in (32, 64, 128)):
+        a = _through_int8(a, block_size)
     blocks = core.iota(K) // block_size if groups is None else groups[:K]
     if zeros is None:
         zero = core.constant(1 << bits - 1, a.dtype)

@@ -102,6 +102,14 @@ def test_quantized_results_are_within_one_level_of_onnxruntimes(backend, case):
     assert_agrees(*one_node(*case, domain="com.microsoft", fed=1), tolerance=1)
 
 
+@pytest.mark.parametrize(("depth", "zeros"), [(32, None), (20, levels(U8, 6, 1, reach=256)), (32, BLOCKS + 7)])
+def test_accuracy_level_4_rounds_activations_where_onnxruntime_does(backend, depth, zeros):
+    x = X[..., :depth] * np.where(np.arange(depth) == 3, F(50), F(1))
+    x[0, 0] = 0
+    attrs = NBITS | {"K": depth, "accuracy_level": 4}
+    assert_agrees(*one_node("MatMulNBits", [x, PACKED, BLOCKS, zeros], attrs, domain="com.microsoft", fed=1))
+
+
 def test_a_quantized_lstm_is_near_onnxruntimes():
     arrays = [floats(4, 2, 3), levels(np.int8, 1, 3, 20), levels(np.int8, 1, 5, 20), *[None] * 5]
     arrays += [F([0.01]), np.int8([0]), abs(floats(1, 20)) / 100, np.zeros((1, 20), np.int8)]
