@@ -10,6 +10,7 @@ import os
 import re
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from nbval.plugin import IPyNbCell
@@ -19,6 +20,7 @@ from graphlab.ir.errors import BackendError
 from graphlab.notebooks.refresh import lasting
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("GRAPHLAB_CACHE", str(Path(__file__).with_name(".pytest_cache")))  # Not among the user's kernels.
 
 collect_ignore = ["docs/images", "tests/gpu/check_simulated.py", "tests/gpu/simulator.py"]
 if not find_spec("torch"):

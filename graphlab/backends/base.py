@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array, Shape
 from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import ALIGNMENT, HOST, Context, Needs, call_kernel, resolve
+
+if TYPE_CHECKING:
+    from graphlab.backends.native.launch import Launch
 
 T = TypeVar("T")
 Strides: TypeAlias = tuple[int, ...]
@@ -81,6 +84,8 @@ class Kernel:
     """For an output, the expendable input whose memory it takes over."""
     conversions: tuple[str, ...] = ()
     """The changes of layout that it makes on every call."""
+    launches: tuple[Launch, ...] = ()
+    """The calls of generated code that do all of its work, if any do."""
 
 
 class Backend:

@@ -11,6 +11,7 @@ from typing import cast
 from weakref import WeakKeyDictionary
 
 from graphlab.backends.base import Backend, Declined, Group, Grouping, Kernel, T
+from graphlab.backends.native.threads import WORTH_THREADS
 from graphlab.backends.onednn.buffers import FLOAT
 from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.fallbacks import direct_kernel
@@ -27,8 +28,6 @@ from graphlab.passes.optimize import optimize
 
 _MOST_THREADS = 512
 """OpenMP ends the process if it cannot start as many as it is asked for."""
-WORTH_THREADS = 32_768
-"""A step on fewer elements than this ends on one thread before others could be woken."""
 _PRODUCTS_PER_ELEMENT = 16
 _PRODUCTS = {"matmul", "integer_matmul", "attention", "conv", "conv_transpose", "conv_weight_gradient"}
 _has_float32_products: WeakKeyDictionary[Graph, bool] = WeakKeyDictionary()
