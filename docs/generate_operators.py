@@ -29,8 +29,8 @@ and draws, and can be debugged as far as that node.
 
 Limits:
 
-- Tensors are booleans, integers, float16, float32 or float64. Weights may also have a narrower type, such as int4 or
-  float8, if `DequantizeLinear` or `Cast` reads them. There is no arithmetic in bfloat16.
+- Tensors are booleans, integers, float16, bfloat16, float32 or float64. Weights may also have a narrower type,
+  such as int4 or float8, if `DequantizeLinear` or `Cast` reads them.
 - Strings can be moved, joined along an axis, compared, cast and encoded, on the CPU. The operators that take text
   apart, such as onnxruntime's `Tokenizer`, are missing.
 - Opsets before 7 mean what they meant: `broadcast` with `axis`, `is_test`, a `PRelu` slope for each channel.

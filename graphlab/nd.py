@@ -21,6 +21,7 @@ from graphlab.frontend.mxnet.namespaces import namespace_for
 from graphlab.frontend.mxnet.ndarray import NDArray
 from graphlab.frontend.mxnet.operators import MXNET
 from graphlab.ir.errors import InputError
+from graphlab.ir.types import to_dtype
 
 _operators = namespace_for("nd", NDArray)
 __all__ = ["NDArray", "array", "from_dlpack", "from_numpy", "load", "save", "to_dlpack_for_read", "waitall"]
@@ -43,7 +44,7 @@ def array(source_array: Any, ctx: Device | None = None, dtype: Any = None, name:
     (1, 2)
     """
     if isinstance(source_array, Stored):
-        attrs = {"dtype": np.dtype(dtype or source_array._meta.type.dtype).name}
+        attrs = {"dtype": to_dtype(dtype or source_array._meta.type.dtype).name}
         copy: NDArray = invoke(MXNET["cast"], [source_array], attrs, name, kind=NDArray)[0]
         return copy if ctx is None else copy.as_in_context(ctx)
     source = [source_array] if np.isscalar(source_array) else source_array

@@ -20,7 +20,7 @@ from graphlab.frontend.mxnet.namespaces import namespace_for
 from graphlab.frontend.mxnet.operators import annotations_of
 from graphlab.frontend.mxnet.symbol import Symbol, from_json
 from graphlab.ir.errors import InputError
-from graphlab.ir.types import PartialType
+from graphlab.ir.types import PartialType, to_dtype
 
 _operators = namespace_for("sym", Symbol)
 __all__ = ["Group", "Symbol", "Variable", "fromjson", "load", "load_json", "var"]
@@ -58,7 +58,7 @@ def var(
     if annotations:
         raise InputError(f"var has no option {next(iter(annotations))!r}; an annotation's name looks like __this__")
     sizes = None if shape is None else tuple(int(n) if n and n > 0 else None for n in np.atleast_1d(shape).tolist())
-    partial = PartialType(sizes, None if dtype is None else np.dtype(dtype))
+    partial = PartialType(sizes, None if dtype is None else to_dtype(dtype))
     declared = partial.complete or (None if partial == PartialType() else partial)
     return Symbol((_Variable(name, "input", user_site(), declared, annotations=notes or None),))
 

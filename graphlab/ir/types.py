@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -53,6 +54,29 @@ def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
 
 
+def is_half(dtype: DType) -> bool:
+    """Whether it is float16 or bfloat16."""
+    return dtype.itemsize == 2 and is_float(dtype)
+
+
+def kind_of(dtype: DType) -> str:
+    """NumPy's letter for the kind of a type, with ``"f"`` for bfloat16 too."""
+    return "f" if dtype.kind == "V" and is_half(dtype) else dtype.kind
+
+
+def to_dtype(given: Any) -> DType:
+    """As ``np.dtype``, which knows the name "bfloat16" only after an import that is too slow to make for everyone."""
+    if isinstance(given, str) and given == "bfloat16":
+        import_module("ml_dtypes")
+    return np.dtype(given)
+
+
+def float_limits(dtype: DTypeLike) -> Any:
+    """As ``np.finfo``, for narrow floats too."""
+    dtype = to_dtype(dtype)
+    return np.finfo(dtype) if dtype.char in "efdg" else import_module("ml_dtypes").finfo(dtype)
+
+
 @dataclass(frozen=True, slots=True, init=False)
 class TensorType:
     """A shape of known sizes and an element type.
@@ -66,7 +90,7 @@ class TensorType:
 
     def __init__(self, shape: Iterable[int], dtype: DTypeLike = np.float32) -> None:
         object.__setattr__(self, "shape", tuple(map(int, shape)))
-        object.__setattr__(self, "dtype", np.dtype(dtype))
+        object.__setattr__(self, "dtype", to_dtype(dtype))
 
     @staticmethod
     def of(array: Array) -> TensorType:

@@ -11,6 +11,7 @@ from graphlab.ir.errors import ShapeError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Operator, Origin, Value
 from graphlab.ir.origins import blame
+from graphlab.ir.types import kind_of
 from graphlab.ops.builder import Builder
 from graphlab.ops.registry import Primitive
 from graphlab.ops.replay import Replay
@@ -27,7 +28,7 @@ its inputs, which of them want gradients and which outputs will get one."""
 
 
 def _has_gradient(value: Value | Tensor) -> bool:
-    return value.type.dtype.kind == "f"
+    return kind_of(value.type.dtype) == "f"
 
 
 def varying_values(graph: Graph, wanted: Mask) -> set[Value]:

@@ -13,10 +13,11 @@ from graphlab.ir.constant import Constant
 from graphlab.ir.errors import ShapeError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Node, Origin, Phase, Value
-from graphlab.ir.types import Array, TensorType
+from graphlab.ir.types import Array, TensorType, is_half
 from graphlab.ops.folding import fold
 from graphlab.ops.registry import Primitive
 from graphlab.ops.tensor import Tensor, active_builder
+from graphlab.ops.widening import Widening
 
 _MOST_FOLDED_FOR_TYPES = 1 << 22
 """Folding may compute a constant, and at the sizes that types are probed at, a causal mask would fill the memory."""
@@ -37,6 +38,8 @@ class Site:
     """Gives the call's random key."""
     counters: tuple[Tensor, ...] = ()
     """The iteration numbers of the user's loops around the call, outermost first."""
+    widening: Widening | None = None
+    """Set while a user's node is lowered, which computes in float32 what it stores in 16 bits."""
 
 
 def _constants_only(tensors: Sequence[Tensor]) -> list[Array]:
@@ -111,6 +114,19 @@ class Builder:
         for type in types:
             if type.shape and (min(type.shape) < 0 or type.ndim > limits.RANK):
                 raise ShapeError(f"its result would have the impossible shape {type.shape}")
+        if self.site.widening and not bodies and any(is_half(tensor.dtype) for tensor in inputs):
+            return self.site.widening.emit(self, operator, inputs, attrs, types)
+        return self.add(operator, inputs, attrs, types, bodies)
+
+    def add(
+        self,
+        operator: Primitive,
+        inputs: Sequence[Tensor],
+        attrs: Mapping[str, Any],
+        types: Sequence[TensorType],
+        bodies: tuple[Body, ...] = (),
+    ) -> list[Tensor]:
+        """The second half of ``emit``, for an operator whose results are known to have these ``types``."""
         constants = tuple(tensor.value.constant for tensor in inputs if tensor.value.constant)
         folds = len(constants) == len(inputs) and operator.dialect == "core" and not (bodies or operator.has_effect)
         if folds and not (self.only_types and any(type.size > _MOST_FOLDED_FOR_TYPES for type in types)):

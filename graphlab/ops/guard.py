@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.ir.errors import InputError, ShapeError
-from graphlab.ir.types import Array, TensorType
+from graphlab.ir.types import Array, TensorType, float_limits, is_float
 from graphlab.ops.registry import primitive
 from graphlab.ops.resources import Context
 
@@ -26,13 +26,13 @@ def _infer(x: TensorType, *then: TensorType, test: str | None = None, **attrs: A
 
 
 def margin_of(xp: Any, then: Array) -> Array:
-    if then.dtype.kind != "f" or not then.size:
+    if not is_float(then.dtype) or not then.size:
         return 0
-    return min(_ROUNDINGS * np.finfo(then.dtype).eps, _LOOSEST) * xp.where(xp.isfinite(then), xp.abs(then), 0).max()
+    return min(_ROUNDINGS * float_limits(then.dtype).eps, _LOOSEST) * xp.where(xp.isfinite(then), xp.abs(then), 0).max()
 
 
 def _is_near(xp: Any, x: Array, then: Array) -> bool:
-    if x.shape != then.shape or x.dtype.kind != "f":
+    if x.shape != then.shape or not is_float(x.dtype):
         return x.shape == then.shape and bool((x == then).all())
     return bool(((xp.abs(x - then) <= margin_of(xp, then)) | (x == then) | (xp.isnan(x) & xp.isnan(then))).all())
 

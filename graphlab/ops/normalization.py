@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from graphlab.ir.errors import ShapeError
 from graphlab.ir.types import Array, Shape, TensorType
 from graphlab.ops.autodiff import gradient_of
@@ -59,13 +57,8 @@ def _shifted(x: Array, axis: int) -> Array:
 
 
 def _softmax(context: Context, x: Array, *, axis: int) -> Array:
-    """Each step is rounded to the type of ``x``, as ONNX defines it, unless the sum could overflow that type."""
-    if x.dtype.itemsize > 2 and x.size:
-        powers = context.xp.exp(x - x.max(axis, keepdims=True))
-        return powers / total(powers, (axis,))
-    dtype = x.dtype if x.shape[axis] <= float(np.finfo(x.dtype).max) else working_dtype(x.dtype)
-    powers = context.xp.exp(_shifted(x, axis)).astype(dtype, copy=False)
-    return powers / powers.sum(axis=axis, keepdims=True, dtype=working_dtype(dtype)).astype(dtype, copy=False)
+    powers = context.xp.exp(_shifted(x, axis))
+    return powers / total(powers, (axis,))
 
 
 def _log_softmax(context: Context, x: Array, *, axis: int) -> Array:

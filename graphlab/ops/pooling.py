@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.ir.types import Array, Shape, TensorType
+from graphlab.ir.types import Array, Shape, TensorType, is_float
 from graphlab.ops.indexing import take_along_axis
 from graphlab.ops.reductions import lowest
 from graphlab.ops.registry import primitive
@@ -32,7 +32,7 @@ def avg_pool(x: Tensor, window: Window, counted: Pads | None = None) -> Tensor:
     if (
         window.size == x.shape[2:]
         and math.prod(window.size) > 1024
-        and x.dtype.kind == "f"
+        and is_float(x.dtype)
         and not any(map(any, window.pads))
     ):
         return x.mean(range(2, x.ndim), keepdims=True)  # It adds up many terms more accurately than pooling does.
@@ -88,7 +88,7 @@ def _counts(xp: Any, shape: Shape, window: Window, counted: Pads, dtype: Any) ->
 
 
 def _avg_pool(context: Context, x: Array, *, window: Window, counted: Pads) -> Array:
-    padded = window.pad(context.xp, x.astype(working_dtype(x.dtype) if x.dtype.kind == "f" else float, copy=False), 0)
+    padded = window.pad(context.xp, x.astype(working_dtype(x.dtype) if is_float(x.dtype) else float, copy=False), 0)
     total = functools.reduce(context.xp.add, (padded[tap] for tap in window.taps(window.positions(x.shape))))
     return total / _counts(context.xp, x.shape, window, counted, total.dtype)
 

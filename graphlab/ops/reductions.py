@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.ir.errors import ShapeError
-from graphlab.ir.types import Array, DType, Shape, TensorType
+from graphlab.ir.types import Array, DType, Shape, TensorType, is_float
 from graphlab.ops.elementwise import where
 from graphlab.ops.registry import primitive
 from graphlab.ops.resources import Context
@@ -39,11 +39,11 @@ def cumprod(x: Tensor, axis: int) -> Tensor:
 
 
 def lowest(dtype: DType) -> float:
-    return -np.inf if dtype.kind == "f" else False if dtype.kind == "b" else int(np.iinfo(dtype).min)
+    return -np.inf if is_float(dtype) else False if dtype.kind == "b" else int(np.iinfo(dtype).min)
 
 
 def highest(dtype: DType) -> float:
-    return np.inf if dtype.kind == "f" else True if dtype.kind == "b" else int(np.iinfo(dtype).max)
+    return np.inf if is_float(dtype) else True if dtype.kind == "b" else int(np.iinfo(dtype).max)
 
 
 def _infer_reduction(x: TensorType, *, axes: Shape) -> TensorType:
@@ -77,7 +77,7 @@ def total(x: Array, axes: Shape) -> Array:
 
 
 def _mean(context: Context, x: Array, *, axes: Shape) -> Array:
-    sums = total(x, axes) if x.dtype.kind == "f" else x.sum(axis=axes, keepdims=True, dtype=np.float64)
+    sums = total(x, axes) if is_float(x.dtype) else x.sum(axis=axes, keepdims=True, dtype=np.float64)
     return sums / (x.size // max(sums.size, 1))
 
 

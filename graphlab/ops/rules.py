@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.ir.errors import ShapeError
-from graphlab.ir.types import DType, Shape, TensorType, dtype_text
+from graphlab.ir.types import DType, Shape, TensorType, dtype_text, is_half, kind_of
 
 _FLOAT32 = np.dtype(np.float32)
 _KIND_NAMES = {"f": "floating-point", "i": "integer", "u": "integer", "b": "boolean", "U": "text"}
@@ -49,7 +49,7 @@ def shared_dtype(*types: TensorType, kinds: str = "biuf") -> DType:
             if not dtype.kind == other.dtype.kind == "U":
                 raise ShapeError(f"cannot mix {dtype_text(dtype)} with {dtype_text(other.dtype)}; cast one of them")
             dtype = np.promote_types(dtype, other.dtype)
-    if dtype.kind not in kinds:
+    if dtype.kind not in kinds and kind_of(dtype) not in kinds:
         wanted = " or ".join(dict.fromkeys(map(_KIND_NAMES.__getitem__, kinds)))
         raise ShapeError(f"needs {wanted} input, not {dtype_text(dtype)}")
     return dtype
@@ -60,5 +60,5 @@ def like_first(first: TensorType, *_: TensorType, **attrs: Any) -> TensorType:
 
 
 def working_dtype(dtype: DType) -> DType:
-    """The dtype to accumulate in: float16 sums would overflow and lose their small terms."""
-    return _FLOAT32 if dtype.char == "e" else dtype
+    """The dtype to accumulate in: 16-bit sums would overflow and lose their small terms."""
+    return _FLOAT32 if is_half(dtype) else dtype

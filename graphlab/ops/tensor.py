@@ -19,7 +19,7 @@ from graphlab.ir.constant import Constant
 from graphlab.ir.errors import ShapeError
 from graphlab.ir.node import Value
 from graphlab.ir.process import numpy_silenced
-from graphlab.ir.types import Array, DType, Shape, TensorType
+from graphlab.ir.types import Array, DType, Shape, TensorType, is_half, to_dtype
 from graphlab.ops.registry import CORE, Primitive
 from graphlab.ops.rules import normalize_axes, normalize_axis
 
@@ -46,13 +46,20 @@ def apply(name: str, /, *inputs: Tensor, **attrs: Any) -> Tensor:
 def constant(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     with numpy_silenced():
         array = np.asarray(data)
-        return Tensor.holding(Constant.literal(array if dtype is None else array.astype(dtype, copy=False)))
+        return Tensor.holding(Constant.literal(array if dtype is None else array.astype(to_dtype(dtype), copy=False)))
 
 
 def alike(*operands: Operand) -> list[Tensor]:
     """The operands as tensors, with numbers in the dtype of the first tensor among them."""
     dtype = next((operand.dtype for operand in operands if isinstance(operand, Tensor)), np.float32)
-    return [operand if isinstance(operand, Tensor) else constant(operand, dtype) for operand in operands]
+    return [operand if isinstance(operand, Tensor) else _adopted(operand, dtype) for operand in operands]
+
+
+def _adopted(number: float, dtype: DTypeLike) -> Tensor:
+    tensor = constant(number, dtype)
+    if is_half(tensor.dtype) and (builder := active_builder.get(None)) and builder.site.widening:
+        builder.site.widening.numbers[tensor] = number
+    return tensor
 
 
 def _binary(name: str, reflected: bool = False) -> Any:
@@ -115,7 +122,7 @@ class Tensor:
         return active_builder.get().answer([self])[0]
 
     def astype(self, dtype: DTypeLike) -> Tensor:
-        return self if self.dtype == np.dtype(dtype) else apply("cast", self, dtype=np.dtype(dtype))
+        return self if self.dtype == to_dtype(dtype) else apply("cast", self, dtype=np.dtype(dtype))
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         sizes = [int(size) for part in shape for size in (part if isinstance(part, Sequence) else [part])]

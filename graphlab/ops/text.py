@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphlab.ir.types import Array, TensorType
+from graphlab.ir.types import Array, TensorType, float_limits, is_float
 from graphlab.ops.registry import primitive
 from graphlab.ops.resources import Context
 from graphlab.ops.tensor import Tensor, apply
@@ -24,7 +24,7 @@ def field(x: Tensor, name: str) -> Tensor:
 
 
 def _infer_spelled(x: TensorType, *, format: str) -> TensorType:
-    largest = float(np.finfo(x.dtype).max) if x.dtype.kind == "f" else 2**64
+    largest = float(float_limits(x.dtype).max) if is_float(x.dtype) else 2**64
     return TensorType(x.shape, f"U{len(format % -largest) + 8}")  # With room for the digits that the largest lacks.
 
 

@@ -24,6 +24,7 @@ from graphlab.ops.builder import Builder, Irregular, Site
 from graphlab.ops.control import Inliner
 from graphlab.ops.registry import CORE, Composite, Primitive
 from graphlab.ops.tensor import Tensor, active_builder
+from graphlab.ops.widening import Widening
 
 STREAM = Value("random stream", TensorType([2], np.uint64))
 """The hidden input of a graph that draws: the key and the first ordinal."""
@@ -144,7 +145,7 @@ class Lowering:
             arguments = self.arguments(node)
         key = partial(_fold_path, keys, node.ordinal) if node.ordinal else None
         training = node.training if self.options.training is None else self.options.training
-        before, builder.site = builder.site, Site((node,), node.phase, training, key, builder.site.counters)
+        before, builder.site = builder.site, Site((node,), node.phase, training, key, builder.site.counters, Widening())
         try:
             for value, tensor in zip(node.outputs, self.compose(node, arguments, keys), strict=False):
                 self.define(value, tensor)

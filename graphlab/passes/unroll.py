@@ -17,7 +17,7 @@ from graphlab.ir.errors import UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Node, Value
 from graphlab.ir.process import collector_paused
-from graphlab.ir.types import Array, TensorType
+from graphlab.ir.types import Array, TensorType, is_float
 from graphlab.ops import core
 from graphlab.ops.guard import GUARD
 from graphlab.ops.tensor import Tensor, active_builder
@@ -55,7 +55,7 @@ class _Unroller(Lowering):
         with self.builder:
             for leaf in graph.leaves:
                 # A weight stays an input here, so that its slices are nodes and not folded constants.
-                is_weight = leaf.constant is not None and leaf.type.dtype.kind == "f" and leaf.type.size > 8
+                is_weight = leaf.constant is not None and is_float(leaf.type.dtype) and leaf.type.size > 8
                 known: TensorType | Constant | None = leaf.type if is_weight else types.get(leaf, leaf.constant)
                 if known:
                     self.give({leaf: known})

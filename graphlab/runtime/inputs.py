@@ -17,7 +17,7 @@ from graphlab.ir.graph import Graph, the_only
 from graphlab.ir.node import Value
 from graphlab.ir.phrases import some
 from graphlab.ir.process import numpy_silenced
-from graphlab.ir.types import Array, DType, PartialType, TensorType, is_float, is_map, map_of, refuse_masked
+from graphlab.ir.types import Array, DType, PartialType, TensorType, is_float, is_map, kind_of, map_of, refuse_masked
 from graphlab.passes.infer import infer
 
 
@@ -185,7 +185,7 @@ def _convert(graph: Graph, leaf: Value, item: Any) -> Array:
     except InputError as error:
         raise InputError(f"{error}: {_expectation(graph)}") from error.__cause__
     if wanted is None:
-        is_typed = hasattr(item, "dtype") and array.dtype.kind != "V"
+        is_typed = hasattr(item, "dtype") and kind_of(array.dtype) != "V"
         wanted = array.dtype.newbyteorder("=") if is_typed else np.dtype(np.float32)
     if array.dtype == wanted:
         return array

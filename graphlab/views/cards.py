@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from graphlab.ir.node import Value
 from graphlab.ir.phrases import counted
-from graphlab.ir.types import PartialType, TensorType
+from graphlab.ir.types import PartialType, TensorType, kind_of
 from graphlab.views.items import Item
 from graphlab.views.overlay import Mark
 from graphlab.views.scene import name_of
@@ -159,7 +159,7 @@ def _variant(item: Item) -> list[str]:
 def _folded_text(value: Value, types: Types) -> str:
     constant = value.constant
     kinds = "ib" if value.kind == "parameter" else "fiub"  # Shapes and axes say more than weights do.
-    if constant and constant.type.size <= 4 and constant.type.dtype.kind in kinds:
+    if constant and constant.type.size <= 4 and kind_of(constant.type.dtype) in kinds:
         numbers = ", ".join(map(number_text, constant.array().ravel()))
         return f"[{numbers}]" if constant.type.ndim else numbers
     if not constant and value.kind != "parameter":

@@ -10,6 +10,7 @@ from graphlab.debugger.reports.changes import KINDS, Change, Difference
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
+from graphlab.ir.types import kind_of
 from graphlab.views.overlay import Overlay
 from graphlab.views.scene import Former
 from graphlab.views.tensors import Contrast, contrast
@@ -96,7 +97,7 @@ def _tensor_text(value: Value | None, settings: Settings) -> str:
     if value is None or value.constant is None:
         return (value.name or value.kind) if value else "none"
     type = value.constant.type
-    if type.size > TELLING or value in settings.hidden or type.dtype.kind not in "fiub":
+    if type.size > TELLING or value in settings.hidden or kind_of(type.dtype) not in "fiub":
         return f"⟨{shape_text(type)}⟩"
     numbers = ", ".join(str(number) for number in value.constant.array().ravel())
     return (f"[{numbers}]" if type.ndim else numbers) + f" ({type.dtype})" * (

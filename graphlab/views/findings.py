@@ -14,6 +14,7 @@ from graphlab.ir.errors import InputError
 from graphlab.ir.node import Node, Value
 from graphlab.ir.origins import repetitions
 from graphlab.ir.phrases import counted
+from graphlab.ir.types import is_float
 from graphlab.views.overlay import Overlay, heat_legend
 from graphlab.views.view import Settings, Subject, View, render
 from graphlab.views.weights import is_telling
@@ -77,9 +78,9 @@ def ranges_view(subject: Subject, settings: Settings) -> View:
         raise InputError("This view shows the result of gl.ranges.")
     hazards = {row: row.hazard(settings.dtype) for row in (*ranges.inputs, *ranges.rows)}
     told = (row for row in hazards if not is_telling(row.value, subject.types, settings.hidden))
-    rows = sorted(told, key=lambda row: (not hazards[row], row.dtype.kind != "f", -row.distribution.peak))
+    rows = sorted(told, key=lambda row: (not hazards[row], not is_float(row.dtype), -row.distribution.peak))
     unsafe: dict[Node | Value, str] = {row.node or row.value: hazard for row, hazard in hazards.items() if hazard}
-    peaks = {row.node: row.distribution.peak for row in reversed(rows) if row.node and row.dtype.kind == "f"}
+    peaks = {row.node: row.distribution.peak for row in reversed(rows) if row.node and is_float(row.dtype)}
     overlay = Overlay(
         dict.fromkeys(unsafe, "error"),
         {node: hazard.partition(":")[0] for node, hazard in unsafe.items()},

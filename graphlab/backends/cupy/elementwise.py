@@ -18,6 +18,7 @@ from graphlab.backends.cupy.source import (
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.origins import name_of
+from graphlab.ir.types import is_half
 
 LARGEST_GROUP = 48
 
@@ -64,7 +65,7 @@ TEMPLATED = (*_ANY, *_FLOAT)
 
 
 def template(node: Node) -> str | None:
-    if node.operator.dialect != "core" or any(value.type.dtype == "float16" for value in (*node.inputs, *node.outputs)):
+    if node.operator.dialect != "core" or any(is_half(value.type.dtype) for value in (*node.inputs, *node.outputs)):
         return None
     return _ANY.get(node.op) or (_FLOAT.get(node.op) if node.outputs[0].type.dtype.kind == "f" else None)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
-from graphlab.ir.types import Shape, TensorType
+from graphlab.ir.types import Shape, TensorType, is_half
 from graphlab.ops import core
 from graphlab.ops.core import Tensor, Window
 from graphlab.ops.registry import Primitive
@@ -114,7 +114,7 @@ class _Rewriter(Replay):
         if not is_heavy or not all(value.type.size for value in (*node.inputs, *node.outputs)):
             return super().visit(node, inputs)
         dtype = inputs[0].dtype
-        if dtype == np.float16:
+        if is_half(dtype):
             inputs = [x.astype(np.float32) for x in inputs]
         elif dtype.kind != "f" and node.op == "conv":  # cuBLAS has no integer product, and doubles hold these exactly.
             inputs = [x.astype(np.float64) for x in inputs]

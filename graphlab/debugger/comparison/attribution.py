@@ -31,7 +31,7 @@ from graphlab.debugger.replay.nesting import Address, Iteration, gives_its_bodie
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Value
 from graphlab.ir.process import numpy_silenced
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, is_float
 
 
 class Attribution:
@@ -123,7 +123,7 @@ class Attribution:
         return max(error, 1.0) if error and self._is_exact(value, expected) else error
 
     def _is_exact(self, value: Value, array: Array) -> bool:
-        if array.dtype.kind == "f":
+        if is_float(array.dtype):
             return value.producer is not None and value.producer.operator.gives_float_indices and not (array % 1).any()
         return array.dtype.kind in "iu" and not (array.itemsize < 8 and self.reference.rounds_to_8_bits)
 
@@ -207,7 +207,7 @@ class Attribution:
         error = self._error(address, expected, found)
         if self.tolerance < error < np.inf and node.operator.rounds_to_levels:
             error = self._error(address, self._with_their_ties(node, address[1], found), found)
-        elif self.tolerance < error < np.inf and expected.dtype.kind == "f":
+        elif self.tolerance < error < np.inf and is_float(expected.dtype):
             noise = self._noise[address] = self._cancellation(node, address, expected)
             error = self._error(address, expected, found, noise) if noise else error
         if self.tolerance < error < np.inf and (magnifier := self._chain(node, address).magnifier(expected, found)):
@@ -265,7 +265,7 @@ class Attribution:
         terms = {
             position: without_mask(array)
             for position, array in enumerate(inputs)
-            if array is not None and array.dtype.kind == "f" and not node.inputs[position].constant
+            if array is not None and is_float(array.dtype) and not node.inputs[position].constant
         }
         most = ROUNDING * max((distance(array, 0) for array in terms.values()), default=0.0)
         if gives_its_bodies_results(node) or most <= self.tolerance * distance(without_mask(expected), 0):

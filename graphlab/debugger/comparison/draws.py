@@ -15,7 +15,7 @@ from graphlab.debugger.replay.edits import Edit
 from graphlab.debugger.replay.nesting import Iteration
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, float_limits, is_float
 
 _CHANCE = 1e-9
 """A draw that is less likely than this to have the right distribution is a fault, and is not taken."""
@@ -66,7 +66,7 @@ def _could_be_among(draws: Array, found: Array) -> bool:
     """Where each element is one of two numbers, as after dropout, it must be. And all must be spread as ours are."""
     from scipy.stats import ks_2samp
 
-    margin = max(_ROUNDING, 4 * float(np.finfo(found.dtype).eps)) if found.dtype.kind == "f" else 0
+    margin = max(_ROUNDING, 4 * float(float_limits(found.dtype).eps)) if is_float(found.dtype) else 0
     draws, found = draws.reshape(len(draws), -1).astype(np.float64), found.ravel().astype(np.float64)
     low, high, reach = draws.min(0), draws.max(0), np.ptp(draws) + 1e-30
     if ((draws == low) | (draws == high)).all():

@@ -13,7 +13,7 @@ from graphlab.backends import get_backend
 from graphlab.formats.pytorch import Axes, ModuleCall, named_axes
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import Graph
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, is_float
 from graphlab.passes.lower import Options
 from graphlab.runtime.plan import Plan
 
@@ -74,7 +74,7 @@ def _disagreement(plan: Plan, inputs: Arrays, expected: Arrays, where: str, is_c
             return f"changed the answer {where}: {name!r} has shape {actual.shape}, but in PyTorch {wanted.shape}"
         scale = np.abs(wanted[np.isfinite(wanted)].astype(np.float64)).max(initial=0)
         tolerance = (
-            0 if wanted.dtype.kind != "f" else scale * (5e-2 if is_coarse else 1e-3 if actual.itemsize > 2 else 3e-2)
+            0 if not is_float(wanted.dtype) else scale * (5e-2 if is_coarse else 1e-3 if actual.itemsize > 2 else 3e-2)
         )
         actual = actual.astype(np.float64)
         if not np.allclose(actual, wanted, rtol=0, atol=tolerance, equal_nan=True):

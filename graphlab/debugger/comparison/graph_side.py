@@ -15,7 +15,7 @@ from graphlab.debugger.replay.nesting import Address, Iteration, rounds_its_body
 from graphlab.ir.errors import GraphlabError, ShapeError
 from graphlab.ir.node import Node, Value
 from graphlab.ir.phrases import counted
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, is_float
 from graphlab.runtime.inputs import feeds_for
 from graphlab.runtime.plan import Feeds, Plan
 
@@ -158,7 +158,9 @@ def _roundings(
 def _are_levels(theirs: Value | None, found: Array, expected: Array) -> bool:
     """A quantized node of MXNet's may keep its float twin's name. The nodes inside it show the real numbers."""
     producer = theirs and theirs.producer
-    return bool(producer and rounds_its_bodys_result(producer)) and found.dtype.kind != expected.dtype.kind == "f"
+    return (
+        bool(producer and rounds_its_bodys_result(producer)) and is_float(expected.dtype) and not is_float(found.dtype)
+    )
 
 
 def _has_same_control(node: Node, matching: Matching) -> bool:

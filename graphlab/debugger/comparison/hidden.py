@@ -14,7 +14,7 @@ from graphlab.debugger.replay.nesting import Address, Iteration
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Value
 from graphlab.ir.process import numpy_silenced
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, float_limits, is_float
 
 Alteration: TypeAlias = Callable[[Value, Array], Array]
 EPSILON = float(np.finfo(np.float32).eps)
@@ -68,13 +68,13 @@ class HiddenChain:
 
         def rounded_otherwise(value: Value, array: Array) -> Array:
             assert value.producer is not None
-            if array.dtype.kind != "f" or value is shown:
+            if not is_float(array.dtype) or value is shown:
                 return array
             inputs = [self.read(value.producer, (x, iteration)) for x in value.producer.inputs]
             is_sum = any(op in _SUMMING for op in self.evaluator.core_ops(value.producer, inputs, iteration))
             with numpy_silenced():
                 size = np.maximum(np.abs(array), distance(array) * is_sum)
-                change = size * (2 * np.finfo(array.dtype).eps) * random.standard_normal(array.shape, np.float32)
+                change = size * (2 * float_limits(array.dtype).eps) * random.standard_normal(array.shape, np.float32)
                 return np.where(array == np.rint(array), array, array + change).astype(array.dtype)
 
         gap, error = distance(expected, found), relative_error(expected, found)

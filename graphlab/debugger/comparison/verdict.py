@@ -24,7 +24,7 @@ from graphlab.debugger.replay.nesting import is_stacked
 from graphlab.ir.errors import InputError
 from graphlab.ir.node import Value
 from graphlab.ir.phrases import some
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, is_float
 from graphlab.runtime.plan import Feeds, Plan
 
 TOLERANCE = 1e-3
@@ -177,5 +177,5 @@ def _notes(reference: Reference, outputs: Sequence[OutputError], is_lenient: boo
     if nodes := dict.fromkeys(value.producer.title for value, _ in reference.draws if value.producer):
         yield f"The reference took the other side's random draws at {', '.join(nodes)}."
     for output, expected in zip(outputs, reference.outputs, strict=True):
-        if output.ok and expected.dtype.kind == "f" and np.isnan(expected).any():
+        if output.ok and is_float(expected.dtype) and np.isnan(expected).any():
             yield f"Both sides have NaN in {output.name!r}; gl.find_nan shows where that began."

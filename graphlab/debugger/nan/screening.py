@@ -60,7 +60,7 @@ def _is_moderate(array: Array) -> bool:
     """Whether even the sum of its squares is finite, leaving out a mask. A norm would sum them."""
     if not is_float(array.dtype):
         return True
-    if array.dtype.kind != "f" or array.itemsize < 4:
+    if array.itemsize < 4:
         return False
     flat = array.ravel("K")
     if np.isfinite(np.vdot(flat, flat)):

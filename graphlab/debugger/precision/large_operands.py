@@ -7,7 +7,7 @@ import numpy as np
 from graphlab.debugger.replay.watching import Sighting
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Value
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, is_float
 
 _LARGEST = float(np.finfo(np.float16).max)
 
@@ -21,7 +21,7 @@ class LargeOperands:
         self._small: set[Value] = set()
 
     def add(self, seen: Sighting) -> None:
-        if seen.node.bodies or seen.array.dtype.kind != "f":
+        if seen.node.bodies or not is_float(seen.array.dtype):
             return
         execution, nesting = seen.execution, seen.execution.nesting
         for position, value in enumerate(seen.node.inputs):
@@ -38,7 +38,7 @@ class LargeOperands:
 
 
 def _peak(array: Array | None) -> float:
-    if array is None or array.dtype.kind != "f":
+    if array is None or not is_float(array.dtype):
         return 0.0
     return float(np.abs(array).max(where=np.isfinite(array), initial=0))
 

@@ -12,7 +12,7 @@ from graphlab.backends import get_backend
 from graphlab.ir.errors import UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
-from graphlab.ir.types import Array, Shape, TensorType
+from graphlab.ir.types import Array, Shape, TensorType, is_float
 from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import call_kernel
 from graphlab.passes.lower import Options
@@ -140,7 +140,7 @@ def _adds_up(core: Node) -> bool:
 
 def _peak_inside(core: Node, visit: Visit) -> float:
     x, *others = map(visit.frame.array, core.inputs)
-    if x.dtype.kind != "f" or not x.size:
+    if not is_float(x.dtype) or not x.size:
         return 0.0
     return _finite_peak(
         _TOTALS[core.op](x, **core.attrs) if core.op in _TOTALS else _partial_products(core, x, *others)

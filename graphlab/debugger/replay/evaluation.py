@@ -11,7 +11,7 @@ from graphlab.backends import get_backend
 from graphlab.debugger.replay.nesting import Iteration, Nesting
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Origin, Value
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, kind_of
 from graphlab.ops.stream import current_stream, fold_key
 from graphlab.passes.lower import Options
 from graphlab.runtime.cache import RecentCache
@@ -117,7 +117,9 @@ def evaluator_for(plan: Plan, stream: tuple[int, int]) -> Evaluator:
 
 def _differentiated(node: Node, arrays: Sequence[Array | None]) -> tuple[dict[Value, Array], tuple[Value, ...]]:
     feeds = _feeds(node, arrays, every=True)
-    return feeds, tuple(value for value, array in feeds.items() if array.dtype.kind == "f" and value.kind != "constant")
+    return feeds, tuple(
+        value for value, array in feeds.items() if kind_of(array.dtype) == "f" and value.kind != "constant"
+    )
 
 
 def _feeds(node: Node, arrays: Sequence[Array | None], every: bool = False) -> dict[Value, Array]:

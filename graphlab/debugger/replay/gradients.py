@@ -18,7 +18,7 @@ from graphlab.debugger.replay.nesting import Iteration
 from graphlab.debugger.replay.player import Player
 from graphlab.debugger.replay.store import Held
 from graphlab.ir.node import Node, Origin, Value
-from graphlab.ir.types import Array, TensorType
+from graphlab.ir.types import Array, TensorType, kind_of
 from graphlab.ops import core
 from graphlab.ops.tensor import Tensor, active_builder
 from graphlab.passes.lower import Options
@@ -36,8 +36,8 @@ class Gradients:
         self.execution, self.heads = execution, heads
         graph = execution.plan.graph
         held = {leaf: leaf.constant.array() for leaf in graph.leaves if leaf.kind == "parameter" and leaf.constant}
-        self._feeds = {leaf: array for leaf, array in held.items() if array.dtype.kind == "f"} | execution.feeds
-        self.leaves = [leaf for leaf in graph.leaves if leaf in self._feeds and self._feeds[leaf].dtype.kind == "f"]
+        self._feeds = {leaf: array for leaf, array in held.items() if kind_of(array.dtype) == "f"} | execution.feeds
+        self.leaves = [leaf for leaf in graph.leaves if leaf in self._feeds and kind_of(self._feeds[leaf].dtype) == "f"]
         """The inputs and parameters that have gradients."""
         self.started: Player | None = None
         self._probed: RecentCache[Player] = RecentCache(1)
@@ -74,7 +74,7 @@ class Gradients:
             return held
         value, iteration = self.execution.nesting.uncaptured(value, iteration)
         like = self.execution.value(value, iteration).array
-        if like.dtype.kind == "f":
+        if kind_of(like.dtype) == "f":
             player = self._probed.get(value, lambda: self._start(get_backend("numpy"), value))
             held = player.read(Origin(value, is_gradient=True), iteration)
         return Held(held.array if held else np.zeros(like.shape, like.dtype), recomputed=True)
@@ -90,7 +90,7 @@ class Gradients:
             elif value is probed and _is_in_scope(probes[0]):
                 return tensor + probes[0].astype(tensor.dtype)
             # Two of the user's values may be one tensor, and yet have different gradients.
-            return core.identity(tensor) if tensor.dtype.kind == "f" and value is not _PROBE else tensor
+            return core.identity(tensor) if kind_of(tensor.dtype) == "f" and value is not _PROBE else tensor
 
         feeds = {} if probed is None else {_PROBE: np.zeros((), np.float32)}
         wrt = [*feeds, *self.leaves]

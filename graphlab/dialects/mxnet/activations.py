@@ -11,6 +11,7 @@ from graphlab.dialects.mxnet.arithmetic import softsign
 from graphlab.dialects.mxnet.attributes import DTypeName, Ints
 from graphlab.dialects.mxnet.registry import SAME_TYPES, mxnet_op
 from graphlab.ir.errors import OperatorError
+from graphlab.ir.types import float_limits
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
@@ -84,7 +85,9 @@ def softmax(
     axis = core.normalize_axis(axis, data.ndim)
     limit = length.astype(np.int64).reshape(data.shape[:axis], 1, data.shape[axis + 1 :])
     is_used = core.iota(data.shape[axis]).along(axis, data.ndim) < limit
-    return core.where(is_used, core.softmax(core.where(is_used, logits, float(np.finfo(logits.dtype).min)), axis), 0)
+    return core.where(
+        is_used, core.softmax(core.where(is_used, logits, float(float_limits(logits.dtype).min)), axis), 0
+    )
 
 
 @mxnet_op("softmin")

@@ -13,7 +13,7 @@ import numpy as np
 from graphlab.dialects.mxnet.attributes import DTypeName
 from graphlab.dialects.mxnet.registry import SAME_TYPES, mxnet_op, numbered
 from graphlab.ir.errors import ShapeError
-from graphlab.ir.types import TensorType
+from graphlab.ir.types import TensorType, is_float
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
@@ -22,7 +22,7 @@ Binary: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 def as_float(x: Tensor) -> Tensor:
     """``x``, or for integers a float type that holds them."""
-    return x if x.dtype.kind == "f" else x.astype(np.promote_types(x.dtype, np.float32))
+    return x if is_float(x.dtype) else x.astype(np.promote_types(x.dtype, np.float32))
 
 
 def require_same_shape(first: Tensor, *others: Tensor) -> None:
@@ -106,7 +106,7 @@ _test("isfinite", lambda x: ~(core.isnan(x) | core.isinf(x)), "finite")
 
 
 def _divide(a: Tensor, b: Tensor) -> Tensor:
-    return a / b if a.dtype.kind == "f" else (a - core.fmod(a, b)) // b
+    return a / b if is_float(a.dtype) else (a - core.fmod(a, b)) // b
 
 
 def modulo(a: Tensor, b: Tensor) -> Tensor:
@@ -218,14 +218,14 @@ def cast(data: Tensor, *, dtype: DTypeName) -> Tensor:
 @mxnet_op("amp_cast", types_from_output=lambda output, types, attrs: {0: TensorType(output.shape)})
 def amp_cast(data: Tensor, *, dtype: DTypeName) -> Tensor:
     """Floats in another precision. Integers stay as they are."""
-    return data.astype(dtype) if data.dtype.kind == "f" else data
+    return data.astype(dtype) if is_float(data.dtype) else data
 
 
 @mxnet_op("amp_multicast", outputs=lambda a: numbered(a.num_outputs))
 def amp_multicast(*data: Tensor, num_outputs: int, cast_narrow: bool = False) -> list[Tensor]:
     """Floats in the widest precision among them, or the narrowest."""
-    dtypes = sorted((x.dtype for x in data if x.dtype.kind == "f"), key=lambda dtype: dtype.itemsize)
-    return [x.astype(dtypes[0 if cast_narrow else -1]) if x.dtype.kind == "f" else x for x in data]
+    dtypes = sorted((x.dtype for x in data if is_float(x.dtype)), key=lambda dtype: dtype.itemsize)
+    return [x.astype(dtypes[0 if cast_narrow else -1]) if is_float(x.dtype) else x for x in data]
 
 
 @mxnet_op("where")

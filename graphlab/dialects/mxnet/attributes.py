@@ -11,6 +11,8 @@ from typing import Any, Literal, NewType, TypeAlias, Union, get_args, get_origin
 
 import numpy as np
 
+from graphlab.ir.types import to_dtype
+
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
 Bounds: TypeAlias = tuple[int | None, ...]
@@ -18,7 +20,7 @@ DTypeName = NewType("DTypeName", str)
 FLOAT32 = DTypeName("float32")
 
 DTYPES = tuple(
-    map(DTypeName, "float32 float64 float16 uint8 int32 int8 int64 bool int16 uint16 uint32 uint64".split())  # noqa: SIM905
+    map(DTypeName, "float32 float64 float16 uint8 int32 int8 int64 bool int16 uint16 uint32 uint64 bfloat16".split())  # noqa: SIM905
 )
 """Element types, in the order of the numbers that MXNet's files give them."""
 
@@ -84,7 +86,7 @@ def _boolean(value: Any) -> bool:
 def _dtype_name(value: Any) -> str:
     if value is None or value == "None":
         return FLOAT32
-    return _choice(DTYPES, value if isinstance(value, str) else np.dtype(value).name)
+    return to_dtype(_choice(DTYPES, value if isinstance(value, str) else np.dtype(value).name)).name
 
 
 _SCALARS: dict[Any, tuple[Reader, str]] = {

@@ -11,7 +11,7 @@ from graphlab.dialects.mxnet.quantized import as_real, as_sums, calibrated, roun
 from graphlab.dialects.mxnet.registry import Settings, Types, mxnet_op
 from graphlab.ir.errors import InputError
 from graphlab.ir.node import Attrs, Port, Side
-from graphlab.ir.types import TensorType
+from graphlab.ir.types import TensorType, is_float
 from graphlab.ops.control import Inliner
 from graphlab.ops.core import Tensor
 
@@ -67,10 +67,10 @@ def _fused(name: str, what: str, has_weight: bool, **fields: Any) -> None:
             return body(data)
         count = len(body.body.ports)
         ranges = list(zip(data[count::2], data[count + 1 :: 2], strict=True))
-        if len(ranges) < sum(item.dtype.kind != "f" for item in data[:count]):
+        if len(ranges) < sum(not is_float(item.dtype) for item in data[:count]):
             raise InputError("it lacks the minimum and maximum of a quantized input")
-        reals = [item if item.dtype.kind == "f" else as_real(item, *ranges.pop(0)) for item in data[:count]]
-        if has_weight and data[1].dtype.kind == "f":
+        reals = [item if is_float(item.dtype) else as_real(item, *ranges.pop(0)) for item in data[:count]]
+        if has_weight and is_float(data[1].dtype):
             reals[1] = rounded_weight(data[1])
         (y,) = body(reals)
         if enable_float_output:

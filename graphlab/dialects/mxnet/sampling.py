@@ -12,7 +12,7 @@ from graphlab.dialects.mxnet.attributes import FLOAT32, DTypeName, Ints
 from graphlab.dialects.mxnet.registry import Function, attributes_of, mxnet_op, numbered
 from graphlab.dialects.mxnet.shaping import at_least_vector
 from graphlab.ir.errors import OperatorError
-from graphlab.ir.types import Shape
+from graphlab.ir.types import Shape, is_float
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 from graphlab.ops.distributions import random_gamma, random_poisson
@@ -58,7 +58,7 @@ def _by_attributes(name: str, draw: Callable[..., Tensor], *aliases: str) -> Cal
         @_draws(f"_random_{name}", f"random_{name}", *aliases, doc=parameters.__doc__)
         @attributes_of(parameters, first=True)
         def shaped(*, shape: Ints = (), dtype: DTypeName = FLOAT32, **attrs: float) -> Tensor:
-            working = dtype if np.dtype(dtype).kind == "f" else np.float64
+            working = dtype if is_float(np.dtype(dtype)) else np.float64
             return draw(shape or (1,), *(core.constant(value, working) for value in parameters(**attrs))).astype(dtype)
 
         @_draws(f"_random_{name}_like", doc=f"{parameters.__doc__} They have the shape and type of ``data``.")
@@ -121,7 +121,7 @@ def _dispersed_parameters(*, mu: float = 1.0, alpha: float = 1.0) -> list[float]
 
 
 def _for_each(draw: Callable[..., Tensor], given: list[Tensor], shape: Ints, dtype: str | None) -> Tensor:
-    dtype = dtype or (given[0].dtype.name if given[0].dtype.kind == "f" else FLOAT32)
+    dtype = dtype or (given[0].dtype.name if is_float(given[0].dtype) else FLOAT32)
     parameters = [core.stop_gradient(item).astype(dtype).reshape(item.shape, [1] * len(shape)) for item in given]
     return draw(given[0].shape + shape, *parameters)
 

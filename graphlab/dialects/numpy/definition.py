@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphlab.ir.errors import UnsupportedError
-from graphlab.ir.types import DType
+from graphlab.ir.types import DType, is_float, is_half, to_dtype
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 from graphlab.ops.registry import Composite, register
@@ -62,7 +62,7 @@ class NumpyFunction(Composite):
         if is_tensor(item):
             raise UnsupportedError(f"the {name!r} of numpy.{self.name} must be a plain value, not one from the graph")
         if name == "dtype" and item is not None:
-            return np.dtype(item)
+            return to_dtype(item)
         if isinstance(item, np.ndarray | np.generic):
             item = item.tolist()
         if isinstance(item, list | tuple | range):
@@ -136,11 +136,14 @@ def _number(number: float, dtype: DType) -> Any:
 def promoted(*operands: Operand) -> list[Tensor]:
     """The operands in their common type."""
     dtype = np.result_type(*(operand.dtype if isinstance(operand, Tensor) else operand for operand in operands))
+    tensors = [operand.dtype for operand in operands if isinstance(operand, Tensor)]
+    if tensors and is_half(common := np.result_type(*tensors)):
+        dtype = common  # Arithmetic keeps bfloat16 beside a Python float, though ``result_type`` says otherwise.
     return [as_dtype(operand, dtype) for operand in operands]
 
 
 def floating(x: Tensor) -> Tensor:
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
+    return x if is_float(x.dtype) else x.astype(np.float64)
 
 
 def flat_unless(x: Tensor, axis: int | None) -> tuple[Tensor, int]:

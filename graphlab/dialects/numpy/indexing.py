@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphlab.ir.errors import ShapeError
+from graphlab.ir.types import is_float
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 from graphlab.ops.indexing import Combine
@@ -132,7 +133,7 @@ def _select(x: Tensor, items: list[Any]) -> _Selection:
             dropped.append(axis)
         elif isinstance(item, Tensor | int):
             index = item if isinstance(item, Tensor) else core.constant(item)
-            indices[axis] = index.astype(np.int64) if index.dtype.kind == "f" else index  # MXNet's are floats.
+            indices[axis] = index.astype(np.int64) if is_float(index.dtype) else index  # MXNet's are floats.
             slices.append(slice(None))
         else:
             slices.append(item or slice(None))

@@ -12,7 +12,7 @@ from graphlab.dialects.numpy.definition import as_dtype, define, flat_unless, fl
 from graphlab.dialects.numpy.selection import sort
 from graphlab.dialects.numpy.ufuncs import ufunc
 from graphlab.ir.errors import ShapeError
-from graphlab.ir.types import DType
+from graphlab.ir.types import DType, is_float
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 from graphlab.ops.rules import working_dtype
@@ -21,7 +21,7 @@ from graphlab.ops.tensor import Axes, Operand
 
 def _accumulator(a: Tensor, dtype: DType | None) -> Tensor:
     """``a`` in the type that NumPy adds it up in."""
-    return a.astype(dtype or (a.dtype if a.dtype.kind == "f" else np.uint64 if a.dtype.kind == "u" else np.int64))
+    return a.astype(dtype or (a.dtype if is_float(a.dtype) else np.uint64 if a.dtype.kind == "u" else np.int64))
 
 
 def _masked(a: Tensor, where: Tensor | None, neutral: float) -> Tensor:
@@ -72,7 +72,7 @@ def _extreme(name: str, combine: Callable[..., Tensor], neutral: Callable[[DType
 
     def ignoring_nan(a: Tensor, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         found = extreme(a, axis, keepdims=keepdims, where=~core.isnan(a))
-        return core.where(core.isnan(a).min(axis, keepdims), math.nan, found) if a.dtype.kind == "f" else found
+        return core.where(core.isnan(a).min(axis, keepdims), math.nan, found) if is_float(a.dtype) else found
 
     def position(a: Tensor, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
         found: Tensor = getattr(core, f"arg{name}")(*flat_unless(a, axis), keepdims)

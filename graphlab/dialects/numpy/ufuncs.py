@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.dialects.numpy.definition import as_dtype, define, floating, function, promoted
-from graphlab.ir.types import DType
+from graphlab.ir.types import DType, float_limits, is_float
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 from graphlab.ops.tensor import Operand, apply
@@ -20,7 +20,7 @@ Rule = Callable[..., Tensor]
 
 
 def _rounding(rule: Rule) -> Rule:
-    return lambda x: rule(x) if x.dtype.kind == "f" else x
+    return lambda x: rule(x) if is_float(x.dtype) else x
 
 
 def _is_negative(x: Tensor) -> Tensor:
@@ -71,7 +71,7 @@ RULES: dict[str, Rule] = {name: partial(apply, name) for name in _IN_CORE.split(
     "ceil": _rounding(core.ceil),
     "trunc": _rounding(core.trunc),
     "square": lambda x: x * x,
-    "reciprocal": lambda x: 1 / x if x.dtype.kind == "f" else core.where(abs(x).equal(1), x, 0),
+    "reciprocal": lambda x: 1 / x if is_float(x.dtype) else core.where(abs(x).equal(1), x, 0),
     "exp2": lambda x: 2**x,
     "log2": lambda x: core.log(x) / math.log(2),
     "log10": lambda x: core.log(x) / math.log(10),
@@ -127,7 +127,7 @@ def _loop_dtypes(name: str, operands: tuple[Operand, ...], dtype: DType | None) 
     """The types that NumPy converts a ufunc's operands to."""
     if name not in RULES:
         common = promoted(*operands)[0].dtype
-        return (dtype or np.dtype(np.float32 if common.kind == "f" and common.itemsize <= 4 else np.float64),) * 2
+        return (dtype or np.dtype(np.float32 if is_float(common) and common.itemsize <= 4 else np.float64),) * 2
     kinds = [x.dtype if isinstance(x, Tensor) else np.dtype(bool) if type(x) is bool else type(x) for x in operands]
     found = getattr(np, name).resolve_dtypes((*kinds, None), signature=(*[None] * len(kinds), dtype))
     common = np.result_type(*found[:-1])
@@ -198,7 +198,7 @@ def copy(a: Tensor, order: str = "K") -> Tensor:
 
 @function("around")
 def round_(a: Tensor, decimals: int = 0) -> Tensor:
-    if decimals >= 0 and a.dtype.kind != "f":
+    if decimals >= 0 and not is_float(a.dtype):
         return a
     scale = 10.0 ** abs(decimals)
     return core.rint(a * scale) / scale if decimals >= 0 else (core.rint(floating(a) / scale) * scale).astype(a.dtype)
@@ -213,9 +213,9 @@ def fix(x: Tensor) -> Tensor:
 def nan_to_num(
     x: Tensor, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return x
-    largest = float(np.finfo(x.dtype).max)
+    largest = float(float_limits(x.dtype).max)
     cleaned = core.where(x.equal(math.inf), largest if posinf is None else posinf, x)
     cleaned = core.where(x.equal(-math.inf), -largest if neginf is None else neginf, cleaned)
     return core.where(core.isnan(x), nan, cleaned)

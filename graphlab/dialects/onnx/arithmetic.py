@@ -14,7 +14,7 @@ from graphlab.dialects.onnx.definition import MICROSOFT, element_type, floating,
 from graphlab.dialects.onnx.text import converted
 from graphlab.ir.errors import ShapeError, UnsupportedError
 from graphlab.ir.node import Node, Value
-from graphlab.ir.types import DType
+from graphlab.ir.types import DType, float_limits, is_float, is_half
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
@@ -37,7 +37,7 @@ PLAIN: dict[str, Callable[..., Tensor]] = {
     "Cosh": core.cosh,
     "Det": core.determinant,
     "Equal": Tensor.equal,
-    "Erf": lambda x: core.erf(x if x.dtype.kind == "f" else floating(x)).astype(x.dtype),
+    "Erf": lambda x: core.erf(x if is_float(x.dtype) else floating(x)).astype(x.dtype),
     "Exp": core.exp,
     "Expm1": core.expm1,
     "Floor": core.floor,
@@ -101,10 +101,18 @@ for _name, _function in (PLAIN | ACTIVATIONS).items():
     onnx_op(_name)(_function)
 
 
+def _uncast(value: Value) -> Value:
+    """What ``value`` was before it was rounded to 16 bits, or widened from them."""
+    while (node := value.producer) and node.op == "cast" and any(is_half(x.type.dtype) for x in (value, *node.inputs)):
+        value = node.inputs[0]
+    return value
+
+
 def _through(value: Value, *ops: str) -> list[Node]:
     """The core nodes that ``value`` comes from, going back through first inputs, if they apply ``ops``."""
     nodes = []
     for op in ops:
+        value = _uncast(value)
         if value.producer is None or value.producer.op != op:
             return []
         nodes.append(value.producer)
@@ -115,10 +123,14 @@ def _through(value: Value, *ops: str) -> list[Node]:
 @onnx_op("Sub")
 def subtract(a: Tensor, b: Tensor) -> Tensor:
     """The end of a spelled-out log-softmax is computed whole: apart, its steps round every tiny loss to zero."""
-    if (total := _through(b.value, "log", "sum", "exp", "subtract")) and total[-1] is a.value.producer:
+    total = _through(b.value, "log", "sum", "exp", "subtract") if is_float(a.dtype) else []
+    if total and total[-1] is _uncast(a.value).producer:
         (x, shift), axes = total[-1].inputs, total[1].attrs["axes"]
         largest = _through(shift, "max")
-        if largest and largest[0].inputs[0] is x and largest[0].attrs["axes"] == axes and len(axes) == 1:
+        is_whole = largest and _uncast(largest[0].inputs[0]) is _uncast(x) and largest[0].attrs["axes"] == axes
+        if (
+            is_whole and len(axes) == 1 and a.shape[axes[0]] <= float(float_limits(a.dtype).max)
+        ):  # Or the sum overflows.
             return core.log_softmax(a, axes[0])
     return a - b
 
@@ -126,7 +138,7 @@ def subtract(a: Tensor, b: Tensor) -> Tensor:
 @onnx_op("Div")
 def divide(a: Tensor, b: Tensor) -> Tensor:
     """Integers round towards zero."""
-    return a / b if a.dtype.kind == "f" else (a - core.fmod(a, b)) // b
+    return a / b if is_float(a.dtype) else (a - core.fmod(a, b)) // b
 
 
 @onnx_op("Mod")
@@ -136,9 +148,9 @@ def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 
 @onnx_op("Pow")
 def power(base: Tensor, exponent: Tensor) -> Tensor:
-    if base.dtype.kind != "f" and exponent.dtype.kind == "f":
+    if not is_float(base.dtype) and is_float(exponent.dtype):
         return (base.astype(np.float64) ** exponent.astype(np.float64)).astype(base.dtype)
-    if base.dtype.kind == "f" and not np.can_cast(exponent.dtype, base.dtype):  # Rounding could make an odd one even.
+    if is_float(base.dtype) and not np.can_cast(exponent.dtype, base.dtype):  # Rounding could make an odd one even.
         known = exponent.known() if exponent.is_constant else None
         if known is None or not np.array_equal(known, known.astype(base.dtype)):
             return (base.astype(np.float64) ** exponent.astype(np.float64)).astype(base.dtype)
@@ -159,7 +171,7 @@ def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1
 @onnx_op("Clip")
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
     """A bound that is left out is the type's last finite number."""
-    limits = np.finfo(x.dtype) if x.dtype.kind == "f" else None
+    limits = float_limits(x.dtype) if is_float(x.dtype) else None
     min = (float(limits.min) if limits else core.lowest(x.dtype)) if min is None else min
     max = (float(limits.max) if limits else core.highest(x.dtype)) if max is None else max
     if any(isinstance(bound, Tensor) and not bound.is_constant for bound in (min, max)):
@@ -173,9 +185,7 @@ def convert(x: Tensor, dtype: DType, saturate: int = 1, round_mode: str = "up") 
     if dtype.name == "float8_e8m0fnu":
         raise UnsupportedError(f"graphlab cannot round to {dtype}")
     if saturate and dtype.name.startswith("float8") and x.dtype != dtype:
-        from ml_dtypes import finfo
-
-        largest = float(finfo(dtype).max)  # type: ignore[no-untyped-call]
+        largest = float(float_limits(dtype).max)
         x = core.clip(x.astype(np.float64), low=-largest, high=largest)
     return converted(x, dtype)
 
@@ -195,13 +205,6 @@ onnx_op("BitCast")(lambda x, to: core.reinterpret(x, element_type(to)))
 onnx_op("Einsum")(lambda *operands, equation: einsum(*operands, subscripts=equation))
 
 
-def scaled_product(a: Tensor, b: Tensor, alpha: float) -> Tensor:
-    """``alpha * (a @ b)``, which may fit in float16 only once it is scaled."""
-    if a.dtype == np.float16 and alpha != 1:
-        return (floating(a) @ floating(b) * alpha).astype(a.dtype)
-    return scaled(a @ b, alpha)
-
-
 @onnx_op("Gemm")
 def gemm(
     a: Tensor,
@@ -215,5 +218,5 @@ def gemm(
 ) -> Tensor:
     if not a.ndim or b.ndim != 2:
         raise ShapeError(f"cannot multiply {a.shape} by {b.shape}: the second must be a matrix")
-    product = scaled_product(a.mT if transA and a.ndim > 1 else a, b.T if transB else b, alpha)
+    product = scaled((a.mT if transA and a.ndim > 1 else a) @ (b.T if transB else b), alpha)
     return product if c is None or beta == 0 else (product + scaled(c, beta)).broadcast_to(product.shape)

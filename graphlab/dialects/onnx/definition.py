@@ -11,7 +11,7 @@ import numpy as np
 
 from graphlab.ir.errors import OperatorError, UnsupportedError
 from graphlab.ir.node import Operator
-from graphlab.ir.types import TEXT, DType
+from graphlab.ir.types import TEXT, DType, is_float
 from graphlab.ops.registry import Composite, register
 from graphlab.ops.tensor import Tensor
 
@@ -95,7 +95,7 @@ def scaled(x: Tensor, factor: float) -> Tensor:
     """``x * factor``, with no node for a factor of 1."""
     if factor == 1:
         return x
-    return x * factor if x.dtype.kind == "f" else (x.astype(np.float64) * factor).astype(x.dtype)
+    return x * factor if is_float(x.dtype) else (x.astype(np.float64) * factor).astype(x.dtype)
 
 
 def biased(x: Tensor, bias: Tensor | None) -> Tensor:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.dialects.onnx.arithmetic import ACTIVATIONS, clip, gemm, scaled_product
-from graphlab.dialects.onnx.definition import MICROSOFT, biased, floating, one_of, onnx_op
+from graphlab.dialects.onnx.arithmetic import ACTIVATIONS, clip, gemm
+from graphlab.dialects.onnx.definition import MICROSOFT, biased, floating, one_of, onnx_op, scaled
 from graphlab.dialects.onnx.normalization import layer_norm, layer_statistics, rms_norm
 from graphlab.dialects.onnx.windows import conv
 from graphlab.ops import core
@@ -58,7 +58,7 @@ def fused_matmul(
         x = x.moveaxis(0, -2) if rows_lead else x
         return x.mT if is_transposed and x.ndim > 1 else x
 
-    return scaled_product(arranged(a, transBatchA, transA), arranged(b, transBatchB, transB), alpha)
+    return scaled(arranged(a, transBatchA, transA) @ arranged(b, transBatchB, transB), alpha)
 
 
 @onnx_op("SkipLayerNormalization", domain=MICROSOFT)

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from graphlab.dialects.onnx.definition import one_of, onnx_op
+from graphlab.ir.types import is_float
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 from graphlab.ops.indexing import Combine
@@ -40,10 +41,10 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 def _scatter(x: Tensor, updates: Tensor, indices: list[Tensor], reduction: str) -> Tensor:
     if reduction != "mean":
         return core.scatter(x, updates, *indices, combine=one_of("reduction", reduction, _COMBINATIONS))
-    wide = np.float64 if x.dtype.kind == "f" else np.uint64 if x.dtype.kind == "u" else np.int64
+    wide = np.float64 if is_float(x.dtype) else np.uint64 if x.dtype.kind == "u" else np.int64
     total = _scatter(x.astype(wide), updates.astype(wide), indices, "add")
     count = _scatter(core.full(x.shape, 1, wide), core.constant(1, wide), indices, "add")
-    return (total / count if x.dtype.kind == "f" else total // count).astype(x.dtype)
+    return (total / count if is_float(x.dtype) else total // count).astype(x.dtype)
 
 
 @onnx_op("Scatter", "ScatterElements")

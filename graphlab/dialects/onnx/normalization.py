@@ -11,6 +11,7 @@ import numpy as np
 from graphlab.dialects.onnx.definition import NEWEST, biased, element_type, floating, one_of, onnx_op
 from graphlab.ir.errors import ShapeError
 from graphlab.ops import core
+from graphlab.ops.builder import current_site
 from graphlab.ops.core import Tensor, Window
 
 
@@ -24,13 +25,34 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
     return core.argmax(x, axis, keepdims=True).equal(core.iota(x.shape[axis]).along(axis, x.ndim)).astype(x.dtype)
 
 
+def _softmax(x: Tensor, axis: int) -> Tensor:
+    """The standard defines a Softmax node's steps in its input's type, and in float16 holds engines to that."""
+    is_own_node = any(node.op == "Softmax" for node in current_site().origin)
+    if (
+        x.dtype != np.float16
+        or not is_own_node
+        or not x.size
+        or x.shape[core.normalize_axis(axis, x.ndim)] > float(np.finfo(np.float16).max)
+    ):
+        return core.softmax(x, axis)
+    wide = x.astype(np.float32)
+    powers = core.exp(wide - wide.max(axis, keepdims=True)).astype(x.dtype)
+    stepwise = powers / powers.astype(np.float32).sum(axis, keepdims=True).astype(x.dtype)
+    return core.with_gradient(stepwise, [x], partial(_softmax_gradient, axis=axis))
+
+
+def _softmax_gradient(g: Tensor, y: Tensor, x: Tensor, *, axis: int) -> list[Tensor]:
+    g, y = g.astype(np.float32), y.astype(np.float32)
+    return [(y * (g - (g * y).sum(axis, keepdims=True))).astype(x.dtype)]
+
+
 def over_axis(function: Callable[..., Tensor], x: Tensor, *, axis: int | None = None, opset: int = NEWEST) -> Tensor:
     if opset >= 13:
         return function(x, -1 if axis is None else axis)
     return function(_rows(x, 1 if axis is None else axis), -1).reshape(x.shape)
 
 
-onnx_op("Softmax")(partial(over_axis, core.softmax))
+onnx_op("Softmax")(partial(over_axis, _softmax))
 onnx_op("LogSoftmax")(partial(over_axis, core.log_softmax))
 onnx_op("Hardmax")(partial(over_axis, _hardmax))
 

@@ -10,6 +10,7 @@ from graphlab.dialects.onnx.arithmetic import convert
 from graphlab.dialects.onnx.definition import biased, element_type, floating, onnx_op
 from graphlab.dialects.onnx.windows import conv
 from graphlab.ir.errors import ShapeError
+from graphlab.ir.types import is_float
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
@@ -42,9 +43,7 @@ def quantize(
 ) -> Tensor:
     if zero is None:
         zero = core.constant(0, element_type(output_dtype) if output_dtype else np.uint8)
-    scale = (
-        scale.astype(element_type(precision)) if precision else scale if scale.dtype.kind == "f" else floating(scale)
-    )
+    scale = scale.astype(element_type(precision)) if precision else scale if is_float(scale.dtype) else floating(scale)
     x, scale, zero = x.astype(scale.dtype), spread(scale, x, axis, block_size), spread(zero, x, axis, block_size)
     if zero.dtype.kind in "iu":
         return core.quantize(x, scale, zero)

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphlab.dialects.onnx.definition import NEWEST, floating, integers, one_of, onnx_op
 from graphlab.ir.errors import OperatorError, ShapeError
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, is_float
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
@@ -129,7 +129,7 @@ def _resize(
             rounding = one_of("nearest_mode", nearest_mode or ("ceil" if stretching.scale < 1 else "floor"), _ROUNDINGS)
             y = core.gather(y, core.constant(rounding(places).clip(0, stretching.old - 1), np.int64), axis=axis)
         outside |= core.constant((places < 0) | (places > stretching.old - 1)).along(axis, x.ndim)
-    if reach and x.dtype.kind != "f":
+    if reach and not is_float(x.dtype):
         y = core.clip(core.rint(y), low=core.lowest(x.dtype), high=core.highest(x.dtype))
     return (core.where(outside, extrapolation_value, y) if crops else y).astype(x.dtype)
 

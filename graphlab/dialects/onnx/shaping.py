@@ -10,7 +10,7 @@ import numpy as np
 from graphlab.dialects.onnx.definition import MICROSOFT, Integers, element_type, integer, integers, one_of, onnx_op
 from graphlab.ir import limits
 from graphlab.ir.errors import OperatorError, ShapeError
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, is_float, is_half
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
@@ -137,8 +137,8 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     first, last, step = (bound.known().item() for bound in (start, limit, delta))
     if step == 0:
         raise OperatorError("its step is zero")
-    count = math.ceil((last - first) / step) if start.dtype.kind == "f" else -((first - last) // step)
-    dtype = element_type(stash_type) if start.dtype == np.float16 else start.dtype
+    count = math.ceil((last - first) / step) if is_float(start.dtype) else -((first - last) // step)
+    dtype = element_type(stash_type) if is_half(start.dtype) else start.dtype
     steps = core.iota(max(count, 0), dtype) * delta.reshape(()).astype(dtype)
     return (start.reshape(()).astype(dtype) + steps).astype(start.dtype)
 

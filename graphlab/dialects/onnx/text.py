@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphlab.ir.types import DType
+from graphlab.ir.types import DType, is_float
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
@@ -13,7 +13,7 @@ def converted(x: Tensor, dtype: DType, float_format: str = "%.8g") -> Tensor:
         return x.astype(dtype)
     if x.dtype.kind == "U":
         return x
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return core.spelled(x, "%d")
     infinite = core.where(x > 0, core.constant("INF"), core.constant("-INF"))
     finite = core.spelled(x, float_format)

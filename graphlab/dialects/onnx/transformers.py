@@ -12,6 +12,7 @@ from graphlab.dialects.onnx.normalization import rms_norm
 from graphlab.dialects.onnx.quantization import scaled_integer_product
 from graphlab.dialects.onnx.shaping import diagonals
 from graphlab.ir.errors import ShapeError, UnsupportedError
+from graphlab.ir.types import float_limits
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
@@ -31,7 +32,7 @@ def _merged(x: Tensor) -> Tensor:
 
 
 def _penalty(allowed: Tensor, value: float, like: Tensor) -> Tensor:
-    return core.where(allowed, 0, core.constant(max(value, float(np.finfo(like.dtype).min)), like.dtype))
+    return core.where(allowed, 0, core.constant(max(value, float(float_limits(like.dtype).min)), like.dtype))
 
 
 def _unpadded(mask: Tensor, batch: int, queries: int, keys: int) -> Tensor:

@@ -12,7 +12,7 @@ from graphlab.dialects.mxnet.attributes import DTYPES
 from graphlab.formats.storage import raw_bytes
 from graphlab.ir import limits
 from graphlab.ir.errors import FormatError, LimitError
-from graphlab.ir.types import Array, DType, Shape
+from graphlab.ir.types import Array, DType, Shape, to_dtype
 
 _MAGIC, _V1, _V2, _V3 = 0x112, 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _ROW_SPARSE, _CSR = range(3)
@@ -121,7 +121,7 @@ class _ByteReader:
         dtype = _dtype(kind)
         stored = np.frombuffer(self.take(math.prod(shape) * dtype.itemsize), dtype.newbyteorder("<"))
         if kind == _BFLOAT16:
-            return (stored.astype(np.uint32) << 16).view(np.float32).reshape(shape)
+            return stored.astype(dtype).view(to_dtype("bfloat16")).reshape(shape)
         return (stored.view(np.uint8) if dtype.kind == "b" else stored).astype(dtype).reshape(shape)
 
     def _sparse(self, storage: int, kind: int, stored_shape: Shape | None, shape: Shape) -> Array:

@@ -6,8 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from graphlab.dialects.mxnet.attributes import DTYPES, Ints, reader_for
 from graphlab.dialects.mxnet.numpy_mode.aliases import OWN_VERSIONS
 from graphlab.dialects.mxnet.open_sizes import infer_open_sizes
@@ -20,10 +18,10 @@ from graphlab.ir.broken import OUTPUT, faults_of, mark_broken
 from graphlab.ir.errors import FormatError, GraphError, GraphlabError, LimitError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Operator, Value
-from graphlab.ir.types import PartialType
+from graphlab.ir.types import PartialType, to_dtype
 from graphlab.ops.registry import operators
 
-_DTYPE_BY_NUMBER = {str(number): np.dtype(name) for number, name in enumerate(DTYPES)}
+_DTYPE_BY_NUMBER = {str(number): name for number, name in enumerate(DTYPES)}
 _read_shape, _ = reader_for(Ints)
 
 
@@ -154,7 +152,7 @@ def _declared(name: str, annotations: Mapping[str, Any]) -> PartialType | None:
     limits.require_within(f"axes of {name!r}", len(sizes), limits.RANK)
     shape = tuple(size if size > 0 else None for size in sizes) if sizes and sizes != (0,) else None
     dtype = _DTYPE_BY_NUMBER.get(annotations.get("__dtype__", ""))
-    return None if shape is None and dtype is None else PartialType(shape, dtype)
+    return None if shape is None and dtype is None else PartialType(shape, to_dtype(dtype) if dtype else None)
 
 
 def _has_gluon_names(listing: Listing) -> bool:

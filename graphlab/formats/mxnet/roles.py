@@ -10,7 +10,7 @@ from graphlab.dialects.mxnet.registry import MxnetOperator
 from graphlab.formats.mxnet.records import NUMPY_MODE
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value, ValueKind
-from graphlab.ir.types import DType, PartialType
+from graphlab.ir.types import DType, PartialType, is_float
 
 _PARAMETERS = ("weight", "bias", "gamma", "beta", "parameters", "moving_mean", "moving_var")
 _PARAMETER_ENDINGS = tuple(f"_{name}" for name in (*_PARAMETERS, "quantize", "quantize_min", "quantize_max"))
@@ -69,7 +69,7 @@ def declare_inputs(graph: Graph) -> None:
 
 def _weights_dtype(layers: list[Node]) -> DType | None:
     weights = [value.type for node in layers for value in node.inputs if value.constant and value.type.ndim > 1]
-    return next((type.dtype for type in weights if type.dtype.kind == "f"), None)
+    return next((type.dtype for type in weights if is_float(type.dtype)), None)
 
 
 def _meets_weights(leaf: Value) -> bool:

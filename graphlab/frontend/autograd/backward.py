@@ -24,6 +24,7 @@ from graphlab.frontend.dispatch.tape import Marked, Saved, Taped, saved_array
 from graphlab.ir.errors import InputError, ShapeError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Port, Value
+from graphlab.ir.types import kind_of
 from graphlab.ops.backward import BACKWARD
 from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.plan import Run
@@ -123,7 +124,7 @@ def _propagate(
     active: dict[Any, tuple[bool, ...]] = {}
 
     def varies(term: Term, saved: Saved) -> bool:
-        return (term.call in active or term in wanted) and saved[1].type.dtype.kind == "f"
+        return (term.call in active or term in wanted) and kind_of(saved[1].type.dtype) == "f"
 
     for call in calls:
         stops = "stop_gradient" in (call.operator.name, *call.operator.aliases)
@@ -131,7 +132,7 @@ def _propagate(
             active[call] = varying
     totals: dict[Any, Stored] = {}
     for head, given in zip(heads, head_gradients, strict=True):
-        if head._meta.type.dtype.kind == "f":
+        if kind_of(head._meta.type.dtype) == "f":
             _accumulate(totals, head._taped, _seed(head, given))
     for segment in reversed(list(_segments(list(active), {term.call for term in wanted}))):
         if (stepped := step_back(segment, active, totals, type(heads[0]))) is not None:

@@ -14,7 +14,7 @@ from graphlab.frontend.dispatch.handles import Stored, meta_of
 from graphlab.ir.constant import Constant
 from graphlab.ir.errors import InputError
 from graphlab.ir.process import numpy_silenced
-from graphlab.ir.types import Array, refuse_masked
+from graphlab.ir.types import Array, kind_of, refuse_masked, to_dtype
 
 
 def numeric_copy(item: Any, dtype: Any = None) -> Array:
@@ -22,10 +22,10 @@ def numeric_copy(item: Any, dtype: Any = None) -> Array:
     refuse_masked(item)
     try:
         with numpy_silenced():
-            array = np.array(item, dtype, order="C")
+            array = np.array(item, None if dtype is None else to_dtype(dtype), order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"cannot make an array of this {type(item).__name__}: {error}") from error
-    if array.dtype.kind not in "biuf":
+    if kind_of(array.dtype) not in "biuf":
         raise InputError(f"an array must hold real numbers, but this {type(item).__name__} gives {array.dtype}")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 

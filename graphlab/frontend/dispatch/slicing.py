@@ -13,6 +13,7 @@ from graphlab.frontend.base.calls import KeyedAttrs
 from graphlab.frontend.base.mode import open_recordings, this_thread
 from graphlab.frontend.dispatch.handles import Stored, TensorMeta, meta_of
 from graphlab.frontend.dispatch.invoke import invoke, note
+from graphlab.ir.types import kind_of
 
 _NUMBERS = (np.ndarray, np.number, int, float)
 _MISFITS = (IndexError, TypeError, ValueError, OverflowError)
@@ -72,7 +73,11 @@ class BasicIndex:
         """The next value of ``array``, after ``array[spec] = value``. Data that only ``array`` can see is reused."""
         mode, given = this_thread.mode, value._current()._data if isinstance(value, Stored) else value
         is_plain = not (mode.taping or open_recordings or mode.trace) and type(array._current()._data) is np.ndarray
-        if is_plain and isinstance(given, _NUMBERS) and (type(given) is not np.ndarray or given.dtype.kind in "biuf"):
+        if (
+            is_plain
+            and isinstance(given, _NUMBERS)
+            and (type(given) is not np.ndarray or kind_of(given.dtype) in "biuf")
+        ):
             is_private = sys.getrefcount(array._data) == 2 and array._data.base is None and array._data.flags.writeable
             data = array._data if is_private and not array._view else np.array(array._data, order="C")
             try:

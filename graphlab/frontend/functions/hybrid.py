@@ -26,6 +26,7 @@ from graphlab.frontend.inspection.reach import EVERY_PACKAGE
 from graphlab.frontend.inspection.snapshot import Snapshot
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
+from graphlab.ir.types import kind_of
 from graphlab.ops.stream import current_stream
 from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.plan import Run
@@ -136,7 +137,7 @@ def _borrowed(array: Any, is_kept: bool) -> Stored:
 
 def _may_vary(array: Stored) -> bool:
     is_on_tape = array._gradient is not None or (array._taped is not None and array._taped.call is not None)
-    return is_on_tape and array._meta.type.dtype.kind == "f"
+    return is_on_tape and kind_of(array._meta.type.dtype) == "f"
 
 
 def _compile(

@@ -20,10 +20,11 @@ from graphlab.frontend.dispatch.operands import constant_term
 from graphlab.frontend.inspection.snapshot import Snapshot
 from graphlab.frontend.numpy.array import NumpyArray, from_plain
 from graphlab.frontend.numpy.protocols import gathered
+from graphlab.ir.types import is_float, kind_of
 
 
 def _constant(array: Any) -> Any:
-    if not (type(array) is np.ndarray and array.ndim and array.dtype.kind in "biuf" and this_thread.mode.trace):
+    if not (type(array) is np.ndarray and array.ndim and kind_of(array.dtype) in "biuf" and this_thread.mode.trace):
         return array
     ours = NumpyArray._of(array, CPU)
     ours._term = constant_term(array)
@@ -38,7 +39,7 @@ def _converting(convert: Callable[..., Any]) -> Callable[..., Any]:
     def function(item: Any, dtype: Any = None, *, ndmin: int = 0, **options: Any) -> Any:
         if not is_handle(array := gathered(item)):
             plain = convert(item, dtype, **options, **{"ndmin": ndmin} if ndmin else {})
-            return _constant(plain) if plain.dtype.kind == "f" and not isinstance(item, np.ndarray) else plain
+            return _constant(plain) if is_float(plain.dtype) and not isinstance(item, np.ndarray) else plain
         copy = bool(options.get("copy", convert is np.array))
         array = array.astype(array.dtype if dtype is None else dtype, copy=copy)
         return array[(None,) * (ndmin - array.ndim)] if ndmin > array.ndim else array
@@ -118,7 +119,7 @@ class StandIns:
         return self._made[id(thing)][1]
 
     def _make(self, thing: Any, name: str) -> Any:
-        if type(thing) is np.ndarray and thing.dtype.kind == "f" and thing.ndim:
+        if type(thing) is np.ndarray and is_float(thing.dtype) and thing.ndim:
             self.arrays.append(from_plain(thing, name))
             return self.arrays[-1]
         if hasattr(type(thing), "cache_clear"):  # Its cache must not keep a traced value.

@@ -27,7 +27,7 @@ from graphlab.frontend.numpy.array import NumpyArray
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
-from graphlab.ir.types import PartialType, TensorType, refuse_masked
+from graphlab.ir.types import PartialType, TensorType, kind_of, refuse_masked
 
 Like = tuple[type[Stored], TensorMeta]
 
@@ -41,7 +41,7 @@ def like(array: Any) -> Like:
     if isinstance(array, Stored):
         return type(array), array._meta
     refuse_masked(array)
-    if array.dtype.kind not in "biuf":
+    if kind_of(array.dtype) not in "biuf":
         raise InputError(f"an array must hold real numbers, not {array.dtype}")
     return NumpyArray, meta_of(array.shape, array.dtype.newbyteorder("="), CPU)
 

@@ -15,7 +15,7 @@ from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph, the_only
 from graphlab.ir.node import Node, Value
 from graphlab.ir.phrases import some
-from graphlab.ir.types import DType, PartialType, TensorType
+from graphlab.ir.types import DType, PartialType, TensorType, to_dtype
 from graphlab.passes.infer import infer
 
 _FLOAT32 = np.dtype(np.float32)
@@ -97,7 +97,7 @@ class Interface:
         return {leaf: dtype for leaf, dtype in declared.items() if dtype is not None}
 
     def infer_dtypes(self, given: Mapping[Value, Any]) -> dict[Value, DType]:
-        dtypes = self._declared_dtypes() | {leaf: np.dtype(dtype) for leaf, dtype in given.items()}
+        dtypes = self._declared_dtypes() | {leaf: to_dtype(dtype) for leaf, dtype in given.items()}
         _spread_dtypes(self.graph, dtypes)
         return dict.fromkeys(self.graph.leaves, _FLOAT32) | dtypes
 

@@ -22,6 +22,7 @@ from graphlab.frontend.dispatch.invoke import invoke
 from graphlab.frontend.mxnet.operators import MXNET, function_for
 from graphlab.frontend.numpy.protocols import NumpyProtocols
 from graphlab.ir.errors import InputError, UnsupportedError
+from graphlab.ir.types import is_float, to_dtype
 
 _NUMBERS = (float, int, Real, np.bool_)
 _FLUENT = """abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort broadcast_axes
@@ -40,7 +41,7 @@ def _scalar_attrs(hexadecimal: str) -> KeyedAttrs:
 def _as_array(number: Any, like: TensorMeta) -> Stored | None:
     """A number as an operand, where no graph will show it. As an attribute, each new rate would need its own plan."""
     mode, dtype = this_thread.mode, like.type.dtype
-    if mode.taping or mode.recordings or mode.trace or dtype.kind != "f" or like.device is not CPU:
+    if mode.taping or mode.recordings or mode.trace or not is_float(dtype) or like.device is not CPU:
         return None
     return Stored(mode.quiet.run(np.array, float(number), dtype), meta_of((), dtype, CPU))
 
@@ -194,7 +195,7 @@ class MxnetMethods(NumpyProtocols):
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         """The elements in another type."""
-        if not copy and isinstance(self, Stored) and self._meta.type.dtype == np.dtype(dtype):
+        if not copy and isinstance(self, Stored) and self._meta.type.dtype == to_dtype(dtype):
             return self
         return function_for("cast")(self, dtype=dtype)
 

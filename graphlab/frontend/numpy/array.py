@@ -23,7 +23,7 @@ from graphlab.frontend.dispatch.operands import as_operand
 from graphlab.frontend.numpy.protocols import NumpyProtocols, call, gathered, store
 from graphlab.frontend.numpy.views import link_reshaped
 from graphlab.ir.errors import UnsupportedError
-from graphlab.ir.types import Array, Shape
+from graphlab.ir.types import Array, Shape, to_dtype
 
 _RESHAPE, _TRANSPOSE, _INTEGERS = FUNCTIONS["reshape"], FUNCTIONS["transpose"], {int}
 
@@ -99,7 +99,7 @@ class NumpyArray(NumpyProtocols, NDArrayOperatorsMixin, BaseArray):
         return call("ravel", self, order)._snapshot()
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Any:
-        return self if not copy and self.dtype == dtype else call("astype", self, dtype)
+        return self if not copy and self.dtype == to_dtype(dtype) else call("astype", self, dtype)
 
     def copy(self, order: str = "C") -> Any:
         return call("copy", self)

@@ -2,6 +2,7 @@
 
 import struct
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -51,7 +52,8 @@ RECORDS = {
 
 @pytest.mark.parametrize("kind", RECORDS)
 def test_every_kind_of_record_is_read(kind):
-    np.testing.assert_array_equal(read_params(file(RECORDS[kind]))["w"], MATRIX, strict=True)
+    expected = MATRIX.astype(ml_dtypes.bfloat16) if kind == "bfloat16" else MATRIX
+    np.testing.assert_array_equal(read_params(file(RECORDS[kind]))["w"], expected, strict=True)
 
 
 def test_the_current_version_is_written():

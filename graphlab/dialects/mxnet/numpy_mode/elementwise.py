@@ -10,6 +10,7 @@ import numpy as np
 from graphlab.dialects.mxnet.arithmetic import Binary, as_float, modulo, round_half_down
 from graphlab.dialects.mxnet.registry import SAME_TYPES, mxnet_op
 from graphlab.dialects.numpy import ufuncs
+from graphlab.ir.types import is_float
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
@@ -63,7 +64,7 @@ def nan_to_num(
 
 
 def promoted(*operands: Tensor) -> list[Tensor]:
-    floats = [x.dtype for x in operands if x.dtype.kind == "f"]
+    floats = [x.dtype for x in operands if is_float(x.dtype)]
     return [x.astype(np.result_type(*(floats or [x.dtype for x in operands]))) for x in operands]
 
 
@@ -75,7 +76,7 @@ def _binary(name: str, function: Binary, reflects: bool = False) -> None:
         return function(*promoted(lhs, rhs))
 
     def operands(data: Tensor, scalar: float, is_int: bool) -> list[Tensor]:
-        if data.dtype.kind != "f":
+        if not is_float(data.dtype):
             is_whole, whole = is_int and not scalar % 1, np.int64 if data.dtype == bool else data.dtype
             data = data.astype(np.float32 if function is _divide else whole if is_whole else np.float64)
         return [data, core.constant(scalar, data.dtype)]
@@ -92,7 +93,7 @@ def _binary(name: str, function: Binary, reflects: bool = False) -> None:
 
 
 def _divide(a: Tensor, b: Tensor) -> Tensor:
-    return a / b if a.dtype.kind == "f" else a.astype(np.float32) / b.astype(np.float32)
+    return a / b if is_float(a.dtype) else a.astype(np.float32) / b.astype(np.float32)
 
 
 def _in_floats(function: Binary) -> Binary:

@@ -13,13 +13,13 @@ from graphlab.dialects.mxnet.registry import mxnet_op, numbered
 from graphlab.dialects.numpy import linear, reductions
 from graphlab.dialects.numpy.definition import FUNCTIONS
 from graphlab.ir.errors import UnsupportedError
-from graphlab.ir.types import DType
+from graphlab.ir.types import DType, is_float
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
 
 def _real(a: Tensor, dtype: DTypeName | None = None) -> DType:
-    return np.dtype(dtype or (a.dtype if a.dtype.kind == "f" else np.float32))
+    return np.dtype(dtype or (a.dtype if is_float(a.dtype) else np.float32))
 
 
 def _total(name: str, reduce: Callable[..., Tensor]) -> None:

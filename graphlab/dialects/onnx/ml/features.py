@@ -13,7 +13,7 @@ from graphlab.dialects.onnx.ml.scores import class_labels, listed, ml_op
 from graphlab.dialects.onnx.text import converted
 from graphlab.ir.errors import OperatorError, ShapeError
 from graphlab.ir.node import Attrs
-from graphlab.ir.types import TEXT, Array, is_map
+from graphlab.ir.types import TEXT, Array, is_float, is_map
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 from graphlab.ops.tensor import active_builder
@@ -82,7 +82,7 @@ def _positions(x: Tensor, keys: Array) -> Tensor:
         middle = core.minimum(low + (1 << bit), len(distinct) - 1)
         low = core.where(core.gather(ordered, middle) <= x, middle, low)
     found = core.where(core.gather(ordered, low).equal(x), core.gather(core.constant(firsts, np.int64), low), len(keys))
-    has_nan = keys.dtype.kind == "f" and np.isnan(distinct[-1])
+    has_nan = is_float(keys.dtype) and np.isnan(distinct[-1])
     return core.where(core.isnan(x), core.constant(firsts[-1], np.int64), found) if has_nan else found
 
 

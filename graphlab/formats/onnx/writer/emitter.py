@@ -14,7 +14,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, TypeProto, ValueInfoProt
 from graphlab.ir.constant import Constant
 from graphlab.ir.errors import UnsupportedError
 from graphlab.ir.names import Names
-from graphlab.ir.types import Array, Dimension, DType, Shape, TensorType, is_map
+from graphlab.ir.types import Array, Dimension, DType, Shape, TensorType, is_map, kind_of
 
 Size: TypeAlias = tuple[int, ...]
 """One number, as it is at each of the input sizes that the graph was probed at."""
@@ -44,7 +44,7 @@ class Emitted:
 
     @property
     def kind(self) -> str:
-        return "" if self.dtype is None else self.dtype.kind
+        return "" if self.dtype is None else kind_of(self.dtype)
 
     @property
     def array(self) -> Array | None:
