@@ -64,7 +64,7 @@ def kind_of(dtype: DType) -> str:
     return "f" if dtype.kind == "V" and is_half(dtype) else dtype.kind
 
 
-def to_dtype(given: Any) -> DType:
+def to_dtype(given: DTypeLike | None) -> DType:
     """As ``np.dtype``, which knows the name "bfloat16" only after an import that is too slow to make for everyone."""
     if isinstance(given, str) and given == "bfloat16":
         import_module("ml_dtypes")
