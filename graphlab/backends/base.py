@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from graphlab.backends.stages import Runner
 from graphlab.ir.constant import Constant
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
@@ -25,6 +26,7 @@ from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import ALIGNMENT, HOST, Context, Needs, call_kernel, resolve
 
 if TYPE_CHECKING:
+    from graphlab.backends.native.flow import Flow
     from graphlab.backends.native.launch import Launch
 
 T = TypeVar("T")
@@ -95,6 +97,8 @@ class Backend:
     context: Context = HOST
     int8_weight_limit = 127
     """The largest level of an int8 weight that its kernels take at full speed."""
+    flow: Flow | None = None
+    """The calls that loops and branches are made of, if its runner can make those."""
 
     def rewrite(self, graph: Graph) -> Graph:
         """An equivalent core graph that suits this backend better."""
@@ -134,6 +138,10 @@ class Backend:
         if operator.is_elementwise and (like := dense_layout_among(group, types[0].shape)):
             strides = {node.outputs[0]: like}
         return Kernel(context.xp.__name__, node.op, bind, strides, needs)
+
+    def runner(self, calls: Sequence[Call]) -> Runner:
+        """What makes a frame's calls when nothing observes them."""
+        return Runner(calls)
 
     def replayable(self, run: Call, nodes: Sequence[Node]) -> Call:
         """``run``, which runs these nodes on arrays that never change, or something quicker that does the same."""

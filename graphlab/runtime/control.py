@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
+
 from graphlab.backends.base import Backend, Kernel
-from graphlab.backends.stages import Pointer
 from graphlab.ir.errors import GraphlabError
+from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
-from graphlab.ir.origins import holder_of
 from graphlab.ir.types import Array
 from graphlab.ops.control import LOOP, LoopShape
 from graphlab.ops.resources import Needs
 from graphlab.runtime.frame import Driver, Frame, Observer, array_in
+from graphlab.runtime.inlining import Inlined, can_inline, locate
 from graphlab.runtime.program import Program
-
-_WORTH_READING_IN_PLACE = 8192
-"""Bytes."""
 
 
 def control_kernel(node: Node, bodies: Sequence[Program], backend: Backend) -> Kernel:
@@ -44,14 +43,17 @@ def _entangled(node: Node, step: Program) -> list[int]:
     return [i for i, value in enumerate(new) if value is not old[i] and step.roots.get(value, value) in old]
 
 
-def _locate(error: GraphlabError, node: Node, iteration: int | None) -> GraphlabError:
-    """A loop that the user wrote is part of an error's address. One inside a composition is not."""
-    return error.inside(holder, iteration) if (holder := holder_of(node)) else error
+def _is_int64(array: Array | None) -> bool:
+    return array is None or array.dtype == np.int64
 
 
-def _copy_slices(slices: Sequence[tuple[Array, Array]], index: Sequence[int]) -> None:
-    for buffer, data in slices:
-        buffer[...] = data[index[0]]
+def _is_read(graph: Graph, number: int) -> bool:
+    return bool(graph.leaves[number].consumers) or graph.leaves[number] in graph.output_values
+
+
+def _clear_unused(stacks: Sequence[Array], trips: Array) -> None:
+    for stacked in stacks:
+        stacked[int(trips) :] = 0
 
 
 class LoopDriver(Driver):
@@ -80,43 +82,64 @@ class LoopDriver(Driver):
         self.frames = [Frame(body, backend, memory, leaves) for body in bodies]
         results = self.frames[0].outputs
         self._slices = list(zip(slices, inputs[parts.data], strict=True))
-        self._copied: list[tuple[Array, Array]] = []
-        self._pointed: list[tuple[Pointer, int, int]] = []
-        """The steps' pointers to the slices that they read in place, each with its first address and its stride."""
-        for leaf, (buffer, data) in zip(step.graph.leaves[1:][parts.data], self._slices, strict=True):
-            if pointers := self._pointers(leaf, buffer, data):
-                self._pointed += [(pointer, data.ctypes.data, data.strides[0]) for pointer in pointers]
-            else:
-                self._copied.append((buffer, data))
-        self._index = [0]
-        if self._pointed:
-            self.frames[0].fill_inputs = partial(_copy_slices, self._slices, self._index)
         self._rows = list(zip(outputs[parts.rows], results[parts.rows], strict=True))
+        self._stacks = outputs[parts.rows]
         new = results[parts.finals]
         aside = dict(zip(_entangled(node, step), buffers[len(slices) :], strict=True))
         self._moves = [(buffer, new[index]) for index, buffer in aside.items()]
         self._moves += [(state, aside.get(i, new[i])) for i, state in enumerate(self.states) if new[i] is not state]
         self._limit = inputs[-1] if node.attrs["counted"] else None
         self._trips = outputs[-1]
-        counters = [(body.graph.leaves[0], body.graph.output_values) for body in bodies]
-        self._counts = any(counter.consumers or counter in given for counter, given in counters)
+        if backend.flow and can_inline(node) and node.attrs["length"] and _is_int64(self._limit):
+            self.inlined = self._inline(Inlined(node, backend.flow, self._counter))
 
-    def _pointers(self, leaf: Value, buffer: Array, data: Array) -> Sequence[Pointer] | None:
-        """A copy would also move a slice into one core's cache, from where the others have to fetch it."""
-        is_worth = len(self.frames) == 1 and buffer.nbytes >= _WORTH_READING_IN_PLACE and len(data)
-        return self.frames[0].pointers(leaf) if is_worth and data[0].strides == buffer.strides else None
+    def _inline(self, inlined: Inlined) -> Inlined:
+        """Slices are read, and rows written, where they lie, unless a step cannot be pointed there."""
+        (step, *conditions), parts, attrs = self.frames, LoopShape.of(self.node), self.node.attrs
+        leaves, results = step.program.graph.leaves[1:], step.program.graph.output_values
+        roots = [step.program.roots.get(value, value) for value in results]
+        for target, source in (*zip(self.states, self._initial, strict=True), (self._trips, np.array(-1, np.int64))):
+            inlined.copy(target, source)
+        head = inlined.reserve()
+        for number, (leaf, (buffer, data)) in enumerate(zip(leaves[parts.data], self._slices, strict=True), 1):
+            is_tested = any(_is_read(frame.program.graph, number) for frame in conditions)
+            if is_tested or not inlined.move(step, leaf, data):
+                inlined.pointed.append((inlined.copy(buffer, data[0, ...])[1], data))
+        tests = []
+        for frame in conditions:
+            inlined.add_frame(frame)
+            tests.append((inlined.reserve(), frame.outputs[0]))
+        inlined.add_frame(step)
+        rows = list(zip(results[parts.rows], roots[parts.rows], self._rows, strict=True))
+        copied = [row for row in rows if not (row[1].producer and inlined.move(step, row[0], row[2][0]))]
+        for _, root, (stacked, row) in copied:
+            inlined.pointed.append((inlined.copy(stacked[0, ...], row, root)[0], stacked))
+        root_of = {id(array): root for array, root in zip(step.outputs, roots, strict=True)}
+        for target, source in self._moves:
+            inlined.copy(target, source, root_of.get(id(source)))
+        inlined.calls.append(inlined.flow.jump(head - len(inlined.calls)))
+        for position, is_going_on in tests:
+            inlined.land(position, unless=is_going_on)
+        limit = np.array(attrs["length"], np.int64) if self._limit is None else self._limit
+        progress = self._trips, self._counter, limit, attrs["length"], attrs["reverse"]
+        inlined.calls[head] = inlined.flow.next_iteration(*progress, inlined.pointed, len(inlined.calls) - head)
+        if rows and (conditions or attrs["counted"]):
+            inlined.calls.append(partial(_clear_unused, self._stacks, self._trips))
+        return inlined
 
     def indices(self) -> range:
         indices = range(self.node.attrs["length"])[: None if self._limit is None else max(int(self._limit), 0)]
         return indices[::-1] if self.node.attrs["reverse"] else indices
 
     def begin(self) -> None:
+        if self.inlined:
+            self.inlined.point_home()
         for state, initial in zip(self.states, self._initial, strict=True):
             state[...] = initial
 
     def advance(self, index: int, observer: Observer | None = None, iteration: tuple[int, ...] = ()) -> bool:
         """Run one iteration, unless the condition says that the loop is over."""
-        self.enter(index, is_watched=observer is not None)
+        self.enter(index)
         try:
             if len(self.frames) > 1:
                 self.frames[1].run(observer, (*iteration, index))
@@ -124,19 +147,15 @@ class LoopDriver(Driver):
                     return False
             self.frames[0].run(observer, (*iteration, index))
         except GraphlabError as error:
-            raise _locate(error, self.node, index)  # noqa: B904
+            raise locate(error, self.node, index)  # noqa: B904
         self.leave(index)
         return True
 
-    def enter(self, index: int, is_watched: bool = True) -> None:
-        """Give the bodies their inputs for an iteration. Whoever watches needs them all in the frame's own arrays."""
-        if is_watched or self._counts:
-            self._counter[...] = index
-        for buffer, data in self._slices if is_watched else self._copied:
+    def enter(self, index: int) -> None:
+        """Give the bodies their inputs for an iteration."""
+        self._counter[...] = index
+        for buffer, data in self._slices:
             buffer[...] = data[index]
-        self._index[0] = index
-        for pointer, start, stride in self._pointed:
-            pointer(start + index * stride)
 
     def leave(self, index: int) -> None:
         """Take the rows and the new states from the step, which has run."""
@@ -148,8 +167,7 @@ class LoopDriver(Driver):
     def end(self, trips: int) -> None:
         self._trips[...] = trips
         if trips < self.node.attrs["length"]:
-            for stacked, _ in self._rows:
-                stacked[trips:] = 0
+            _clear_unused(self._stacks, self._trips)
 
     def __call__(self, observer: Observer | None = None, iteration: tuple[int, ...] = ()) -> None:
         self.begin()
@@ -175,6 +193,22 @@ class CondDriver(Driver):
         self._predicate, *captured = (arrays[value] for value in node.inputs)
         self._outputs = [arrays[value] for value in node.outputs]
         self.frames = [Frame(body, backend, scratch, captured) for body in bodies]
+        if backend.flow and can_inline(node):
+            self.inlined = self._inline(Inlined(node, backend.flow))
+
+    def _inline(self, inlined: Inlined) -> Inlined:
+        def add_branch(frame: Frame) -> None:
+            inlined.add_frame(frame)
+            for output, result in zip(self._outputs, frame.outputs, strict=True):
+                inlined.copy(output, result)
+
+        test = inlined.reserve()
+        add_branch(self.frames[0])
+        skip = inlined.reserve()
+        inlined.land(test, unless=self._predicate)
+        add_branch(self.frames[1])
+        inlined.land(skip)
+        return inlined
 
     @property
     def taken(self) -> Frame:
@@ -185,6 +219,6 @@ class CondDriver(Driver):
         try:
             frame.run(observer, iteration)
         except GraphlabError as error:
-            raise _locate(error, self.node, None)  # noqa: B904
+            raise locate(error, self.node, None)  # noqa: B904
         for output, result in zip(self._outputs, frame.outputs, strict=True):
             output[...] = result

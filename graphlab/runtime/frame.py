@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import weakref
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TypeAlias
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from graphlab.backends.base import Backend, Call, Doubtful, Strides
-from graphlab.backends.stages import Pointer, Stages, flattened
+from graphlab.backends.stages import Pointer, Runner, Stages
+from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Value
 from graphlab.ir.origins import blame
 from graphlab.ir.types import Array, TensorType
 from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import call_kernel
 from graphlab.runtime.program import Program, Step
+
+if TYPE_CHECKING:
+    from graphlab.runtime.inlining import Inlined
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +48,8 @@ class Driver(ABC):
     """The call of a step that has bodies."""
 
     frames: Sequence[Frame]
+    inlined: Inlined | None = None
+    """Calls that do the same within the work of the frame around it. If one raises ``Doubtful``, this is called."""
 
     @abstractmethod
     def __call__(self, observer: Observer | None = None, iteration: tuple[int, ...] = ()) -> None: ...
@@ -50,6 +57,12 @@ class Driver(ABC):
 
 def _nothing() -> None:
     pass
+
+
+def _parts(call: Call) -> Sequence[Call]:
+    if isinstance(call, Driver):
+        return [call] if call.inlined is None else call.inlined.calls
+    return call.calls if isinstance(call, Stages) else [] if call is _nothing else [call]
 
 
 def array_in(memory: Array, type: TensorType, strides: Strides | None = None) -> Array:
@@ -75,25 +88,37 @@ class Frame:
             except Exception as error:
                 raise blame(error, *step.nodes)  # noqa: B904
         self.outputs = [self.array(value) for value in program.graph.output_values]
-        self.fill_inputs: Call = _nothing
-        """Copies into ``inputs`` whatever the steps have been pointed at in their place."""
         self._is_wary = False
         """Whether a step has overwritten an input that was then needed to redo it. Such inputs are now set aside."""
         self._launches: dict[range, Call] = {}
-        stages = list(flattened([call for call in self.calls if call is not _nothing]))
-        self._work, self._wholes = [stage for stage, _ in stages], {id(stage): whole for stage, whole in stages}
+        self.work: list[Call] = []
+        """The smallest calls that the steps are made of, in order."""
+        self._starts = [0]
+        for call in self.calls:
+            self.work += _parts(call)
+            self._starts.append(len(self.work))
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return self.backend.runner(self.work)
 
     def array(self, value: Value) -> Array:
         if value not in self.arrays and value.constant:
             self.arrays[value] = self.backend.constant(value.constant)
         return self.arrays[value]
 
-    def pointers(self, leaf: Value) -> list[Pointer] | None:
-        """The ways to have every step read an input from another address, if all of them can."""
-        readers = [call for step, call in zip(self.program.steps, self.calls, strict=True) if leaf in step.inputs]
-        movable = [call.pointers[leaf] for call in readers if isinstance(call, Stages) and leaf in call.pointers]
-        is_movable = len(movable) == len(readers) and leaf not in self.program.graph.output_values
-        return [pointer for pointers in movable for pointer in pointers] if is_movable else None
+    def pointers(self, root: Value) -> list[Pointer] | None:
+        """The ways to have every step find a tensor, and the views of it, at another address, if all of them can."""
+        roots, start, found = self.program.roots, self.arrays[root].ctypes.data, []
+        for step, call in zip(self.program.steps, self.calls, strict=True):
+            for value in (*step.inputs, *step.outputs) if step.kernel else ():
+                if step.kernel and roots.get(value, value) is root:
+                    in_place = (*step.kernel.overwrites, *step.kernel.overwrites.values())
+                    if not isinstance(call, Stages) or value not in call.pointers or value in in_place:
+                        return None
+                    offset = self.arrays[value].ctypes.data - start
+                    found += [pointer._replace(offset=pointer.offset + offset) for pointer in call.pointers[value]]
+        return found
 
     def _bind(self, index: int, step: Step, memory: Array) -> Call:
         if step.kernel is None:
@@ -115,27 +140,29 @@ class Frame:
         self, observer: Observer | None = None, iteration: tuple[int, ...] = (), steps: range | None = None
     ) -> None:
         """Run all the steps, or the given ones. An observer sees each, views included."""
+        start, stop = (0, len(self.calls)) if steps is None else (steps.start, steps.stop)
         if observer:
-            for index in range(len(self.calls)) if steps is None else steps:
+            for index in range(start, stop):
                 observer(Visit(self, index, iteration, partial(self.run_step, index, observer, iteration)))
             return
-        if self._is_wary or steps is not None:
-            for index in range(len(self.calls)) if steps is None else steps:
-                self.run_step(index)
-            return
-        call: Call = _nothing
-        try:
-            for call in self._work:
-                call()
-            return
-        except Doubtful:
-            index = self.calls.index(self._wholes[id(call)])
-        except Exception as error:
-            raise blame(error, *self.program.steps[self.calls.index(self._wholes[id(call)])].nodes)  # noqa: B904
-        if isinstance(stages := self.calls[index], Stages) and stages.setting:
-            stages.setting.leave()
-        self._redo(index, [])
-        self.run(steps=range(index + 1, len(self.calls)))
+        runner = self._runner
+        while not self._is_wary:
+            try:
+                return runner.run(self._starts[start], self._starts[stop])
+            except Doubtful:
+                start = bisect_right(self._starts, runner.position)
+            except Exception as error:
+                raise self.blame(error, runner.position)  # noqa: B904
+            self._redo(start - 1, [])
+        for index in range(start, stop):
+            self.run_step(index)
+
+    def blame(self, error: Exception, position: int) -> GraphlabError:
+        """The error to raise for one that came out of this call in ``work``."""
+        index = min(bisect_right(self._starts, position), len(self.calls)) - 1
+        if isinstance(call := self.calls[index], Driver) and call.inlined:
+            return call.inlined.blame(error, position - self._starts[index])
+        return blame(error, *self.program.steps[index].nodes)
 
     def launch(self, steps: range, observer: Observer | None = None) -> None:
         """As ``run``, for an outermost frame, whose backend may replay the steps as a whole."""
@@ -143,7 +170,7 @@ class Frame:
             return self.run(observer, steps=steps)
         if steps not in self._launches:
             nodes = [node for step in self.program.steps[steps.start : steps.stop] for node in step.nodes]
-            run = partial(Frame.run, weakref.proxy(self), steps=None if len(steps) == len(self.calls) else steps)
+            run = partial(Frame.run, weakref.proxy(self), steps=steps)
             self._launches[steps] = self.backend.replayable(run, nodes)
         self._launches[steps]()
 
@@ -172,10 +199,11 @@ class Frame:
         So a step's result follows from its inputs alone, and is the same in a plain run and in the debugger.
         """
         step = self.program.steps[index]
+        if step.bodies:
+            return self.run_step(index)
         if step.kernel and step.kernel.overwrites and not saved:
             self._is_wary = True
             return self.run(steps=range(index + 1))
-        self.fill_inputs()
         for attempt in self.calls[index], partial(self.backend.aside, partial(self._run_nodes, step)):
             for array, copy in saved:
                 array[...] = copy

@@ -14,7 +14,7 @@ from pathlib import Path
 import llvmlite
 
 from graphlab.backends.native.compiler import machine_code
-from graphlab.backends.native.processor import processor
+from graphlab.backends.native.processor import Processor, processor
 
 _FORMAT = 1
 """Raise it with any change to how a source becomes machine code."""
@@ -36,13 +36,14 @@ def cache_folder() -> Path:
     return Path(os.environ.get("GRAPHLAB_CACHE") or user_cache_path("graphlab"), "kernels")
 
 
-def address_of(source: str) -> int:
+def address_of(source: str, target: Processor | None = None) -> int:
     """Where the function that ``source`` defines can be called."""
-    key = hashlib.sha256(f"{_FORMAT} {llvmlite.__version__} {processor()}\n{source}".encode()).digest()
+    target = target or processor()
+    key = hashlib.sha256(f"{_FORMAT} {llvmlite.__version__} {target}\n{source}".encode()).digest()
     if key not in _loaded:
         path = cache_folder() / key.hex()
         if (code := _read(path, key)) is None:
-            code = machine_code(source, processor())
+            code = machine_code(source, target)
             _write(path, hashlib.sha256(key + code).digest() + code)
         _loaded.setdefault(key, _executable(code))
     return _loaded[key][0]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +13,7 @@ from graphlab.backends.base import Doubtful, Group, Kernel, Strides, row_major
 from graphlab.backends.native.code import Code
 from graphlab.backends.native.functions import LIBRARY, library_address
 from graphlab.backends.native.threads import Header, Team, launcher_address, share_address
-from graphlab.backends.stages import Pointer, Stages
+from graphlab.backends.stages import NativeCall, Pointer, Stages
 from graphlab.ir.errors import BackendError
 from graphlab.ir.node import Value
 from graphlab.ir.types import Array
@@ -51,22 +50,14 @@ class Launch:
         return [*header, *given]
 
 
-@cache
-def _launcher() -> Callable[[int], int]:
-    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(launcher_address())
-
-
-class BoundLaunch:
+class BoundLaunch(NativeCall):
     """A launch whose arguments lie in ``block``, where they can be changed."""
 
-    __slots__ = ("_launch", "address", "block")
+    __slots__ = ("address", "block")
 
     def __init__(self, block: Array) -> None:
-        self.block, self.address, self._launch = block, block.ctypes.data, _launcher()
-
-    def __call__(self) -> None:
-        if self._launch(self.address):
-            raise Doubtful
+        self.block, self.address = block, block.ctypes.data
+        super().__init__(launcher_address(), self.address, failure=Doubtful)
 
 
 def bind_launches(launches: Sequence[Launch], arrays: Mapping[Value, Array], scratch: Array) -> Stages:
@@ -76,15 +67,15 @@ def bind_launches(launches: Sequence[Launch], arrays: Mapping[Value, Array], scr
     for launch in launches:
         slots = launch.slots
         block = np.empty(len(slots), np.int64)
+        calls.append(call := BoundLaunch(block))
         for index, slot in enumerate(slots):
             if isinstance(slot, Value):
                 block[index] = addresses[slot]
-                pointers.setdefault(slot, []).append(partial(block.__setitem__, index))
+                pointers.setdefault(slot, []).append(Pointer(call.address + index * block.itemsize))
             elif isinstance(slot, Scratch):
                 block[index] = scratch.ctypes.data + slot.offset
             else:
                 block[index] = slot.ctypes.data if isinstance(slot, np.ndarray) else slot
-        calls.append(BoundLaunch(block))
     return Stages(calls, pointers, owned=(launches, arrays, scratch))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import sys
 from dataclasses import dataclass
 from functools import cache
@@ -21,6 +22,14 @@ class Processor:
     """How many float32 numbers one register holds."""
     registers: int
     features: str = ""
+
+
+BASELINE = Processor("x86-64", 4, 16)
+"""For code that does no arithmetic, and so may as well run on every x86-64 processor."""
+
+
+def has_baseline() -> bool:
+    return platform.machine() == "x86_64" and sys.platform != "win32"
 
 
 @cache

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphlab.backends.native.code import Code, address_of
+from graphlab.backends.native.processor import Processor
 from graphlab.backends.native.vectors import FLOAT, INDEX, Pointer, Vector, type_name
 from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import DType
@@ -150,5 +151,5 @@ class Writer:
         head = "define i32 @kernel(ptr %arguments, i64 %first, i64 %last, i64 %thread) nounwind {"
         return "\n".join([head, *self._entry, *self._lines, "ret i32 0", "}"])
 
-    def finish(self) -> Code:
-        return Code(address_of(self.source()), tuple(self.slots))
+    def finish(self, target: Processor | None = None) -> Code:
+        return Code(address_of(self.source(), target), tuple(self.slots))

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, partial
-from typing import cast
+from functools import partial
 from weakref import WeakKeyDictionary
 
-from graphlab.backends.base import Backend, Declined, Group, Grouping, Kernel, T
+from graphlab.backends.base import Backend, Call, Declined, Group, Grouping, Kernel, T
+from graphlab.backends.native.flow import Flow
+from graphlab.backends.native.processor import has_baseline
+from graphlab.backends.native.runner import NativeRunner
 from graphlab.backends.native.threads import WORTH_THREADS
 from graphlab.backends.onednn.buffers import FLOAT
 from graphlab.backends.onednn.builder import KernelBuilder
@@ -18,7 +20,7 @@ from graphlab.backends.onednn.fallbacks import direct_kernel
 from graphlab.backends.onednn.library import library
 from graphlab.backends.onednn.patterns import KERNELS, PATTERNS, OneDnnRules, head_of
 from graphlab.backends.onednn.sinking import sink_dequantize
-from graphlab.backends.stages import Setting, Stages
+from graphlab.backends.stages import NativeCall, Runner
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
 from graphlab.ir.process import blas_limited, changed
@@ -58,11 +60,6 @@ def _with_blas_threads(threads: int, work: Callable[[], T]) -> T:
         return work()
 
 
-@cache
-def _alone(threads: int) -> Setting:
-    return Setting(partial(library().set_threads, 1), partial(library().set_threads, threads))
-
-
 class OneDnnBackend(Backend):
     name = "onednn"
     context = Context(backend="onednn")
@@ -70,6 +67,7 @@ class OneDnnBackend(Backend):
     def __init__(self) -> None:
         self.library = library()
         self.int8_weight_limit = 127 if self.library.has_vnni else 63
+        self.flow = Flow() if has_baseline() else None
         self._rules = OneDnnRules()
 
     def rewrite(self, graph: Graph) -> Graph:
@@ -82,12 +80,11 @@ class OneDnnBackend(Backend):
         head = head_of(group.nodes)
         if refusal := self._rules.against_head(head):
             raise Declined(refusal)
+        builder = KernelBuilder(group)
         if _work(head) >= WORTH_THREADS or self.library.get_threads() == 1:
-            return KERNELS[head.op](KernelBuilder(group), head)
+            return KERNELS[head.op](builder, head)
         with self.running(1):
-            kernel = KERNELS[head.op](KernelBuilder(group), head)
-        alone = _alone(self.library.get_threads())
-        return replace(kernel, bind=lambda *given: replace(cast(Stages, kernel.bind(*given)), setting=alone))
+            return KERNELS[head.op](builder, head)
 
     def shared(self, group: Group) -> Kernel:
         kernel = direct_kernel(group) or super().shared(group)
@@ -95,6 +92,10 @@ class OneDnnBackend(Backend):
         if threads is None:
             return kernel
         return replace(kernel, bind=lambda *given: partial(_with_blas_threads, threads, kernel.bind(*given)))
+
+    def runner(self, calls: Sequence[Call]) -> Runner:
+        is_native = self.flow and any(isinstance(call, NativeCall) for call in calls)
+        return NativeRunner(calls) if is_native else Runner(calls)
 
     def aside(self, work: Callable[[], T]) -> T:
         return _with_blas_threads(1, work)

@@ -12,6 +12,7 @@ import numpy as np
 from graphlab.backends.base import Call, Declined, Doubtful, Group, Kernel, Strides, row_major
 from graphlab.backends.onednn.buffers import FLOAT, Buffer
 from graphlab.backends.onednn.codes import Argument
+from graphlab.backends.onednn.library import library
 from graphlab.backends.onednn.primitives import Descriptor, DnnlPrimitive, pointer_of
 from graphlab.backends.stages import Pointer, Stages
 from graphlab.ir.errors import BackendError
@@ -29,14 +30,15 @@ Homes = Callable[[Buffer], Array]
 class _PrimitiveStage:
     primitive: DnnlPrimitive
     arguments: Mapping[int, Buffer]
+    threads: int
 
-    def bind(self, home: Homes, pointers: dict[Value, list[Pointer]]) -> Call:
+    def bind(self, home: Homes, pointers: dict[Value, list[Pointer]]) -> list[Call]:
         places = {key: (buffer.descriptor, buffer.address_in(home(buffer))) for key, buffer in self.arguments.items()}
-        call, memories = self.primitive.bind(places)
+        calls, memories = self.primitive.bind(places, self.threads)
         for key, buffer in self.arguments.items():
             if isinstance(buffer.home, Value) and buffer.home in pointers:
                 pointers[buffer.home].append(pointer_of(memories[key], buffer.offset * buffer.dtype.itemsize))
-        return call
+        return calls
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,11 @@ class _ArrayStage:
     function: Callable[..., object]
     buffers: Sequence[Buffer]
 
-    def bind(self, home: Homes, pointers: dict[Value, list[Pointer]]) -> Call:
+    def bind(self, home: Homes, pointers: dict[Value, list[Pointer]]) -> list[Call]:
         for buffer in self.buffers:
             if isinstance(buffer.home, Value):
                 pointers.pop(buffer.home, None)
-        return partial(self.function, *(buffer.array_in(home(buffer)) for buffer in self.buffers))
+        return [partial(self.function, *(buffer.array_in(home(buffer)) for buffer in self.buffers))]
 
 
 class KernelBuilder:
@@ -58,6 +60,8 @@ class KernelBuilder:
         self.group = group
         self.overwrites: dict[Value, Value] = {}
         self.packed_bytes = 0
+        self._threads = library().get_threads()
+        """The plan's. A primitive may be made for fewer."""
         self._stages: list[_PrimitiveStage | _ArrayStage] = []
         self._scratch: list[int] = []
         self._scratchpad: int | None = None
@@ -95,7 +99,7 @@ class KernelBuilder:
                 self._scratch.append(0)
             self._scratch[self._scratchpad] = max(self._scratch[self._scratchpad], scratchpad.nbytes)
             buffers[Argument.SCRATCHPAD] = Buffer(self._scratchpad, (), (), FLOAT, blocked=scratchpad)
-        self._stages.append(_PrimitiveStage(primitive, buffers))
+        self._stages.append(_PrimitiveStage(primitive, buffers, self._threads))
 
     def compute(self, function: Callable[..., object], *buffers: Buffer) -> None:
         """A stage in NumPy, which is given the buffers as arrays."""
@@ -205,5 +209,6 @@ def _bind(
             return arrays[buffer.home]
         return grants[buffer.home] if isinstance(buffer.home, int) else buffer.home
 
-    pointers: dict[Value, list[Pointer]] = {value: [] for value in layouts if value.producer is None}
-    return Stages([stage.bind(home, pointers) for stage in stages], pointers, owned=(stages, arrays, scratch))
+    pointers: dict[Value, list[Pointer]] = {value: [] for value in layouts}
+    calls = [call for stage in stages for call in stage.bind(home, pointers)]
+    return Stages(calls, pointers, owned=(stages, arrays, scratch))

@@ -6,44 +6,49 @@ maximum with one, which is how a NaN gets lost. Each thread has its own flag, an
 
 from __future__ import annotations
 
-import ctypes
-import mmap
-import platform
-import sys
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 
+import numpy as np
+
+from graphlab.backends.base import Doubtful
+from graphlab.backends.native.processor import BASELINE, has_baseline
+from graphlab.backends.native.threads import take_invalid_flag
+from graphlab.backends.native.writer import STATUS, Writer
 from graphlab.backends.onednn.library import library
-
-_MOVE_FLAG = bytes.fromhex(  # void move_flag(bool *raised)
-    "0fae5c24fc"  # stmxcsr [rsp - 4]
-    "0fba7424fc00"  # btr dword [rsp - 4], 0    Bit 0 is the flag.
-    "7308"  # jnc done
-    "c60701"  # mov byte [rdi], 1
-    "0fae5424fc"  # ldmxcsr [rsp - 4]
-    "c3"  # done: ret
-)
+from graphlab.backends.stages import NativeCall
 
 
 def can_notice() -> bool:
     """Whether the flag exists, and the threads are OpenMP's, which can be asked for it."""
-    return platform.machine() == "x86_64" and sys.platform != "win32" and hasattr(library().c, "GOMP_parallel")
+    return has_baseline() and hasattr(library().c, "GOMP_parallel")
 
 
 @cache
-def _move_flag() -> Callable[..., None]:
-    page = mmap.mmap(-1, len(_MOVE_FLAG), mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
-    page.write(_MOVE_FLAG)
-    function = ctypes.CFUNCTYPE(None)(ctypes.addressof(ctypes.c_char.from_buffer(page)))
-    vars(function)["page"] = page
-    return function
+def _move_flag_address() -> int:
+    """Of ``void move_flag(int64 *raised)``, which each thread runs."""
+    writer = Writer()
+    with writer.when(take_invalid_flag(writer)):
+        writer.arguments.store(writer.constant(1))
+    return writer.finish(BASELINE).address
 
 
-def flag_reader(threads: int) -> tuple[Callable[[], object], ctypes.c_bool]:
-    """A call that clears the flags of so many threads, and a variable that it sets if one of them was raised."""
-    raised = ctypes.c_bool()
+@cache
+def _gather_address() -> int:
+    """Of ``int gather(void *move_flag, void *parallel, int64 threads)``."""
+    writer = Writer()
+    raised, zero = writer.local(np.int64, 1), writer.constant(0)
+    with writer.when(writer.last < 2):
+        writer.leave(take_invalid_flag(writer))
+    raised.store(zero)
+    writer.call(writer.first, STATUS, writer.arguments, raised, writer.last, zero)
+    writer.leave(raised.load())
+    return writer.finish(BASELINE).address
+
+
+@cache
+def flag_checks(threads: int) -> tuple[NativeCall, ...]:
+    """The calls that clear the flags of so many threads, and raise ``Doubtful`` if one of them was raised."""
     if not can_notice():
-        return int, raised
-    if threads == 1:
-        return partial(_move_flag(), ctypes.byref(raised)), raised
-    return partial(library().c.GOMP_parallel, _move_flag(), ctypes.byref(raised), threads, 0), raised
+        return ()
+    arguments = _move_flag_address(), library().address("GOMP_parallel"), threads
+    return (NativeCall(_gather_address(), *arguments, failure=Doubtful),)

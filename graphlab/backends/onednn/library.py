@@ -12,6 +12,7 @@ from typing import Any
 
 from graphlab.backends.base import Declined
 from graphlab.backends.onednn import codes
+from graphlab.backends.stages import function_address
 from graphlab.ir.errors import BackendError
 from graphlab.ir.process import brief_openmp_spin
 
@@ -31,6 +32,10 @@ class NativeObject:
 
     def __init__(self, pointer: c_void_p, destroy: Callable[[c_void_p], object]) -> None:
         self._as_parameter_, self._destroy = pointer, destroy
+
+    @property
+    def address(self) -> int:
+        return self._as_parameter_.value or 0
 
     def __del__(self) -> None:
         self._destroy(self._as_parameter_)
@@ -79,6 +84,9 @@ class Library:
         if status:
             what = function.removesuffix("_primitive_desc_create").replace("_", " ")
             raise Declined(f"oneDNN's {what} does not take these shapes and attributes")
+
+    def address(self, function: str) -> int:
+        return function_address(getattr(self.c, function))
 
     def create(self, kind: str, function: str, *arguments: Any) -> NativeObject:
         """Call a function whose first parameter receives a new object of this ``kind``."""

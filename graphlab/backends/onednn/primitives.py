@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from ctypes import POINTER, Structure, byref, c_char_p, c_int, c_int64, c_void_p
+from ctypes import POINTER, Structure, addressof, byref, c_char_p, c_int, c_int64, c_void_p
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from graphlab.backends.base import Call, Declined, Doubtful, Strides
+from graphlab.backends.base import Call, Declined, Strides
 from graphlab.backends.onednn import codes
 from graphlab.backends.onednn.codes import Argument, Query
-from graphlab.backends.onednn.invalid import flag_reader
+from graphlab.backends.onednn.invalid import flag_checks
 from graphlab.backends.onednn.library import NativeObject, library
+from graphlab.backends.stages import NativeCall, Pointer
 from graphlab.ir.errors import BackendError
 from graphlab.ir.types import DType, Shape
 
@@ -146,10 +147,13 @@ class DnnlPrimitive:
         """The machine code, which is generated on first request."""
         return library().create("primitive", "primitive_create", self)
 
-    def bind(self, arguments: Mapping[int, tuple[Descriptor, int]]) -> tuple[Call, Mapping[int, NativeObject]]:
-        """A call on the memory at these addresses, which the caller must keep alive, and its memory objects.
+    def bind(
+        self, arguments: Mapping[int, tuple[Descriptor, int]], threads: int
+    ) -> tuple[list[Call], Mapping[int, NativeObject]]:
+        """The calls that run it on the memory at these addresses, which the caller must keep alive, and its memory
+        objects. ``threads`` is OpenMP's setting before and after them.
 
-        The call raises ``Doubtful`` if it has met a NaN, or if other code has since the last one.
+        The last call raises ``Doubtful`` if it has met a NaN, or if other code has since the last one.
         """
         dnnl = library()
         memories = {
@@ -160,24 +164,21 @@ class DnnlPrimitive:
         table = (_ExecutionArgument * len(entries))(*entries)
         stream = dnnl.create("stream", "stream_create", dnnl.engine, codes.IN_ORDER)
         code = self.code  # Held below, as a thread that generates it at the same moment replaces the attribute.
-        execute, given = dnnl.c.dnnl_primitive_execute, (code._as_parameter_, stream._as_parameter_)
-        read_flags, raised = flag_reader(self._threads)
-
-        def call(_owned: object = (self, code, stream, memories), count: int = len(memories)) -> None:
-            if status := execute(*given, count, table):
-                raise BackendError(f"oneDNN's {self.kind} failed with status {status}")
-            read_flags()
-            if raised:
-                raised.value = False
-                raise Doubtful
-
-        return call, memories
+        given = code.address, stream.address, len(memories), addressof(table)
+        failure, owned = partial(_failure, self.kind), (self, code, stream, memories, table)
+        calls = [NativeCall(dnnl.address("dnnl_primitive_execute"), *given, failure=failure, owned=owned)]
+        if threads != self._threads:
+            set_threads = dnnl.address("omp_set_num_threads")
+            calls = [NativeCall(set_threads, self._threads), *calls, NativeCall(set_threads, threads)]
+        return [*calls, *flag_checks(self._threads)], memories
 
 
-def pointer_of(memory: NativeObject, offset: int) -> Callable[[int], object]:
-    """Points ``memory`` at ``offset`` bytes past the address that it is given."""
-    point = library().c.dnnl_memory_set_data_handle
-    return lambda address: point(memory, c_void_p(address + offset))
+def _failure(kind: str, status: int) -> BackendError:
+    return BackendError(f"oneDNN's {kind} failed with status {status}")
+
+
+def pointer_of(memory: NativeObject, offset: int) -> Pointer:
+    return Pointer(memory.address, offset, library().address("dnnl_memory_set_data_handle"))
 
 
 def first_optimized(attempts: Iterable[Callable[[], DnnlPrimitive]]) -> tuple[int, DnnlPrimitive]:

@@ -13,7 +13,9 @@ from graphlab.backends.base import Backend, Declined, Doubtful
 from graphlab.backends.onednn.buffers import Buffer
 from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.codes import Argument
+from graphlab.backends.onednn.library import library
 from graphlab.backends.onednn.primitives import PLAIN, Attributes, Descriptor, DnnlPrimitive
+from graphlab.backends.stages import Stages
 from graphlab.ir.constant import Constant
 from graphlab.ir.pages import small_pages
 from graphlab.ir.types import Array, DType, Shape
@@ -83,7 +85,8 @@ class ConstantWeights:
         buffers: dict[int, Buffer] = {Argument.SOURCE: source, Argument.DESTINATION: target}
         buffers |= {Argument.SCALES_OF | Argument.SOURCE: Buffer.holding(self.factors[0])} if self.factors else {}
         buffers |= {Argument.SCRATCHPAD: scratch} if scratchpad.nbytes else {}
-        pack, _ = reorder.bind({key: (each.descriptor, each.address_in(each.home)) for key, each in buffers.items()})
+        places = {key: (each.descriptor, each.address_in(each.home)) for key, each in buffers.items()}
+        pack = Stages(reorder.bind(places, library().get_threads())[0])
         with suppress(Doubtful):  # A copy loses no NaN.
             pack()
         return _Packed(self._key, primitive.implementation, target)
