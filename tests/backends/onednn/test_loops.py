@@ -1,4 +1,4 @@
-"""Loops whose slices are large enough for oneDNN to read where they lie."""
+"""Loops whose slices and rows oneDNN reaches where they lie."""
 
 import numpy as np
 import pytest
