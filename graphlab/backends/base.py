@@ -118,7 +118,6 @@ class Backend:
         assert isinstance(operator, Primitive)
         context = replace(self.context, training=node.training)
         needs = resolve(operator, node.attrs, [value.type for value in node.inputs], context)
-        types = [value.type for value in node.outputs]
 
         def bind(arrays: Mapping[Value, Array], scratch: Array) -> Call:
             inputs, outputs = [arrays[value] for value in node.inputs], [arrays[value] for value in node.outputs]
@@ -128,14 +127,14 @@ class Backend:
                 inputs = [self.read_only(array) for array in inputs]
 
             def call() -> None:
-                results = call_kernel(operator, node.attrs, inputs, types, context, needs, scratch)
+                results = call_kernel(operator, node.attrs, inputs, outputs, context, needs, scratch)
                 for output, result in zip(outputs, results, strict=True):
                     output[...] = result
 
             return call
 
         strides = {}
-        if operator.is_elementwise and (like := dense_layout_among(group, types[0].shape)):
+        if operator.is_elementwise and (like := dense_layout_among(group, node.outputs[0].type.shape)):
             strides = {node.outputs[0]: like}
         return Kernel(context.xp.__name__, node.op, bind, strides, needs)
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphlab.ir.errors import InputError
+from graphlab.ir.sizes import wholes
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array."""
@@ -89,7 +90,7 @@ class TensorType:
     dtype: DType
 
     def __init__(self, shape: Iterable[int], dtype: DTypeLike = np.float32) -> None:
-        object.__setattr__(self, "shape", tuple(map(int, shape)))
+        object.__setattr__(self, "shape", wholes(shape))
         object.__setattr__(self, "dtype", to_dtype(dtype))
 
     @staticmethod

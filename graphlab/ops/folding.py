@@ -9,9 +9,11 @@ from weakref import WeakValueDictionary
 
 from graphlab.ir.constant import SMALL, Constant, Recipe
 from graphlab.ir.process import numpy_silenced
+from graphlab.ir.sizes import active_sizing
 from graphlab.ir.types import Array, TensorType
 from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import call_kernel
+from graphlab.ops.sized_constants import depends_on_sizes, fold_sized
 
 _DEEPEST_RECIPE = 24
 _derived: WeakValueDictionary[Hashable, Constant] = WeakValueDictionary()
@@ -21,6 +23,8 @@ def fold(
     operator: Primitive, inputs: tuple[Constant, ...], attrs: Mapping[str, Any], types: Sequence[TensorType]
 ) -> list[Constant]:
     """The outputs of ``operator``. The same derivation gives the same object for as long as any plan holds it."""
+    if (sizing := active_sizing.get()) and depends_on_sizes(inputs, attrs):
+        return fold_sized(sizing, operator, inputs, attrs, types)
     return [_output(operator, inputs, attrs, types, index) for index in range(len(types))]
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from graphlab.ir.errors import ShapeError
+from graphlab.ir.spans import span
 from graphlab.ir.types import Array, TensorType
 from graphlab.ops.elementwise import where
 from graphlab.ops.registry import primitive
@@ -49,7 +50,7 @@ def argsort(x: Tensor, axis: int, descending: bool = False) -> Tensor:
 def nonzero(x: Tensor) -> Tensor:
     """The flat positions of the true elements. Their number is data, so this ends a planned stretch."""
     mask = x.astype(bool).reshape(x.size)
-    return argsort(mask, 0, descending=True)[: int(mask.astype(np.int64).sum().known())]
+    return argsort(mask, 0, descending=True)[: mask.astype(np.int64).sum().numbers()[0]]
 
 
 def pad(x: Tensor, widths: Sequence[tuple[int, int]], mode: Any = "constant", fill: float = 0) -> Tensor:
@@ -64,7 +65,7 @@ def pad(x: Tensor, widths: Sequence[tuple[int, int]], mode: Any = "constant", fi
     if not any(map(any, widths)):
         return x
     if mode == "constant":
-        ranges = [range(before, before + size) for size, (before, _) in zip(x.shape, widths, strict=True)]
+        ranges = [span(before, size) for size, (before, _) in zip(x.shape, widths, strict=True)]
         return place(x, sizes, ranges, fill)
     for axis, width in enumerate(widths):
         if any(width):

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from graphlab.ir import spans
 from graphlab.ir.errors import ShapeError
+from graphlab.ir.sizes import whole, wholes
 from graphlab.ir.types import Array, Shape, TensorType
 from graphlab.ops.registry import primitive
 from graphlab.ops.resources import Context
@@ -31,7 +33,7 @@ def zeros_like(x: Tensor | TensorType) -> Tensor:
 
 def iota(length: int, dtype: DTypeLike = np.int64) -> Tensor:
     """``0, 1, ..., length - 1``. Like every constant, it takes no memory until it is needed."""
-    return apply("iota", length=int(length)).astype(dtype)
+    return apply("iota", length=whole(length)).astype(dtype)
 
 
 def identity(x: Tensor) -> Tensor:
@@ -60,15 +62,15 @@ def stack(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 
 def split(x: Tensor, sizes: Sequence[int], axis: int = 0) -> list[Tensor]:
-    return apply_many("split", x, sizes=tuple(map(int, sizes)), axis=normalize_axis(axis, x.ndim))
+    return apply_many("split", x, sizes=wholes(sizes), axis=normalize_axis(axis, x.ndim))
 
 
 def split_at(x: Tensor, indices: Sequence[int], axis: int = 0) -> list[Tensor]:
     """As ``numpy.split`` with indices, which may repeat, go back, be negative or lie past the end."""
-    whole = range(x.shape[normalize_axis(axis, x.ndim)])
+    size = x.shape[normalize_axis(axis, x.ndim)]
     bounds = list(zip([None, *indices], [*indices, None], strict=True))
-    sizes = [len(whole[start:stop]) for start, stop in bounds]
-    return split(x, sizes, axis) if sum(sizes) == len(whole) else [x.slice_axis(axis, *bound) for bound in bounds]
+    sizes = [spans.length(spans.sliced(size, slice(*bound))) for bound in bounds]
+    return split(x, sizes, axis) if sum(sizes) == size else [x.slice_axis(axis, *bound) for bound in bounds]
 
 
 def flip(x: Tensor, axis: int) -> Tensor:
@@ -122,7 +124,7 @@ def _infer_slice(x: TensorType, *, ranges: Ranges) -> TensorType:
     pairs = zip(ranges, x.shape, strict=False)
     if len(ranges) != x.ndim or any(r and not (0 <= r[0] < size and 0 <= r[-1] < size) for r, size in pairs):
         raise ShapeError(f"{ranges} do not lie within {x.shape}")
-    return TensorType(map(len, ranges), x.dtype)
+    return TensorType(map(spans.length, ranges), x.dtype)
 
 
 def _infer_place(x: TensorType, *, shape: Shape, ranges: Ranges, fill: float) -> TensorType:
@@ -150,8 +152,8 @@ def _infer_split(x: TensorType, *, sizes: Shape, axis: int) -> list[TensorType]:
 
 
 def _split(context: Context, x: Array, *, sizes: Shape, axis: int) -> list[Array]:
-    whole = (slice(None),) * axis
-    return [x[(*whole, slice(start, stop))] for start, stop in pairwise(accumulate(sizes, initial=0))]
+    before = (slice(None),) * axis
+    return [x[(*before, slice(start, stop))] for start, stop in pairwise(accumulate(sizes, initial=0))]
 
 
 def _place(context: Context, x: Array, *, shape: Shape, ranges: Ranges, fill: float) -> Array:

@@ -19,9 +19,12 @@ from graphlab.ir.constant import Constant
 from graphlab.ir.errors import ShapeError
 from graphlab.ir.node import Value
 from graphlab.ir.process import numpy_silenced
+from graphlab.ir.sizes import active_sizing, whole, wholes
+from graphlab.ir.spans import has_sizes, length, sliced, span
 from graphlab.ir.types import Array, DType, Shape, TensorType, is_half, to_dtype
 from graphlab.ops.registry import CORE, Primitive
 from graphlab.ops.rules import normalize_axes, normalize_axis
+from graphlab.ops.sized_constants import sized_literal, without_sizes
 
 if TYPE_CHECKING:
     from graphlab.ops.builder import Builder
@@ -44,6 +47,9 @@ def apply(name: str, /, *inputs: Tensor, **attrs: Any) -> Tensor:
 
 
 def constant(data: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
+    if active_sizing.get() and has_sizes(data):
+        sizes = Tensor.holding(sized_literal(data))
+        return sizes if dtype is None else sizes.astype(dtype)
     with numpy_silenced():
         array = np.asarray(data)
         return Tensor.holding(Constant.literal(array if dtype is None else array.astype(to_dtype(dtype), copy=False)))
@@ -119,13 +125,17 @@ class Tensor:
         If it depends on the graph's inputs, the planned stretch ends here, and the composition is run again
         once the value has been computed. A plan is cached for each such value, so ask only for small ones.
         """
-        return active_builder.get().answer([self])[0]
+        return without_sizes(active_builder.get().answer([self])[0])
+
+    def numbers(self) -> list[Any]:
+        """As ``known``, in a flat list. Its integers may be sizes, so that one plan serves them all."""
+        return list(active_builder.get().answer([self])[0].ravel().tolist())
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         return self if self.dtype == to_dtype(dtype) else apply("cast", self, dtype=np.dtype(dtype))
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
-        sizes = [int(size) for part in shape for size in (part if isinstance(part, Sequence) else [part])]
+        sizes = [whole(size) for part in shape for size in (part if isinstance(part, Sequence) else [part])]
         if sizes.count(-1) == 1:
             rest = -math.prod(sizes)
             if rest <= 0 or self.size % rest:
@@ -175,7 +185,7 @@ class Tensor:
         return self.reshape(self.size, [1] * (ndim - normalize_axis(axis, ndim) - 1))
 
     def broadcast_to(self, shape: Sequence[int]) -> Tensor:
-        sizes = tuple(map(int, shape))
+        sizes = wholes(shape)
         return self if sizes == self.shape else apply("broadcast_to", self, shape=sizes)
 
     def sum_to(self, shape: Shape) -> Tensor:
@@ -197,15 +207,15 @@ class Tensor:
             if item is None or item is ...:
                 shape.append(1)
                 continue
-            whole = range(self.shape[len(ranges)])
+            size = self.shape[len(ranges)]
             if isinstance(item, slice):
-                ranges.append(whole[item])
-                shape.append(len(ranges[-1]))
-            elif -len(whole) <= item < len(whole):
-                ranges.append(range(whole[item], whole[item] + 1))
+                ranges.append(sliced(size, item))
+                shape.append(length(ranges[-1]))
+            elif -size <= item < size:
+                ranges.append(span(item + size if item < 0 else item, 1))
             else:
                 raise ShapeError(f"index {item} is out of range for axis {len(ranges)} of {self.shape}")
-        is_whole = all(kept == range(size) for kept, size in zip(ranges, self.shape, strict=True))
+        is_whole = all(kept == span(0, size) for kept, size in zip(ranges, self.shape, strict=True))
         return (self if is_whole else apply("slice", self, ranges=tuple(ranges))).reshape(shape)
 
     def slice_axis(self, axis: int, start: int | None, stop: int | None, step: int | None = None) -> Tensor:

@@ -23,6 +23,7 @@ from graphlab.ops import core
 from graphlab.ops.builder import Builder, Irregular, Site
 from graphlab.ops.control import Inliner
 from graphlab.ops.registry import CORE, Composite, Primitive
+from graphlab.ops.sized_constants import elements, without_sizes
 from graphlab.ops.tensor import Tensor, active_builder
 from graphlab.ops.widening import Widening
 
@@ -202,7 +203,9 @@ class Lowering:
         arguments = self.arguments(node)
         varying = [tensor for tensor in arguments if tensor is not None and not tensor.is_constant]
         self._asker, self._asked = node, _INTERPRETED
-        values = dict(zip(varying, map(core.constant, self._answer(varying)), strict=True))
+        values = dict(
+            zip(varying, (core.constant(without_sizes(found)) for found in self._answer(varying)), strict=True)
+        )
         self.builder.unrolls = True
         try:
             self.lower(node, self._outermost_key, [None if t is None else values.get(t, t) for t in arguments])
@@ -217,7 +220,7 @@ class Lowering:
         for tensor in tensors:
             question, self._asked = (self._asker, self._asked), self._asked + 1
             if tensor.value.constant:
-                found.append(tensor.value.constant.array())
+                found.append(elements(tensor.value.constant))
             elif tensor.builder is not self.builder:
                 raise Irregular
             elif question in self.answers or tensor.value in self._answered:

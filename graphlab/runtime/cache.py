@@ -37,6 +37,9 @@ class RecentCache(Generic[T]):
             self._last = entry
             return entry
 
+    def peek(self, key: Hashable) -> T | None:
+        return self._entries.get(key)
+
     def values(self) -> list[T]:
         with self._lock:
             return list(self._entries.values())

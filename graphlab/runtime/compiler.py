@@ -11,11 +11,13 @@ from graphlab.backends.base import Backend, Declined, Group, Strides, row_major
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.origins import blame
+from graphlab.ir.sizes import active_sizing
 from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import HOST
 from graphlab.runtime.control import control_kernel
 from graphlab.runtime.memory import plan_memory
 from graphlab.runtime.program import Program, Step
+from graphlab.runtime.views import sized_view_layouts
 
 _PHANTOM = np.empty(1, np.uint8)
 
@@ -31,6 +33,7 @@ class _Compiler:
         self.outputs = set(graph.output_values)
         self.strides = {leaf: strides.get(leaf) or row_major(leaf.type.shape) for leaf in graph.leaves}
         self.roots: dict[Value, Value] = {}
+        self.offsets: dict[Value, int] = {}
         self.viewed: set[Value] = set()
         self.unread: dict[Value, int] = {}
         self.steps: list[Step] = []
@@ -45,7 +48,7 @@ class _Compiler:
         for value in self.graph.output_values:
             self.strides.setdefault(value, row_major(value.type.shape))
         memory = plan_memory(self.steps, self.roots, self.graph.output_values)
-        return Program(self.graph, self.steps, self.strides, self.roots, memory, grouping.reasons)
+        return Program(self.graph, self.steps, self.strides, self.roots, memory, grouping.reasons, self.offsets)
 
     def add(self, nodes: tuple[Node, ...], declined: str | None = None) -> None:
         group = self.group(nodes)
@@ -108,6 +111,11 @@ class _Compiler:
         source = node.inputs[0]
         if not source.type.size:
             return None
+        if active_sizing.get():
+            layouts = sized_view_layouts(node, self.strides[source])
+            for value, layout in zip(node.outputs, layouts or (), strict=False):
+                self.offsets[value] = self.offsets.get(source, 0) + layout.offset
+            return [layout.strides for layout in layouts or ()]
         phantom = as_strided(_PHANTOM, source.type.shape, self.strides[source])
         if node.op == "reshape":
             try:

@@ -9,15 +9,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from graphlab.ir.node import Value
+from graphlab.ir.sizes import Size, Terms, terms_of
 from graphlab.ops.resources import aligned
 
 if TYPE_CHECKING:
     from graphlab.runtime.program import Step
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Block:
-    """Bytes of the arena, held from step ``first`` to step ``last`` inclusive."""
+    """Bytes of the arena, held from step ``first`` to step ``last`` inclusive.
+
+    One whose ``size`` is a ``Size`` lies in a second arena, which grows.
+    """
 
     offset: int
     size: int
@@ -31,6 +35,7 @@ class MemoryPlan:
     tensors: Mapping[Value, Block]
     scratch: Mapping[int, Block]
     """By the number of the step."""
+    growing_size: int = 0
 
 
 class _Arena:
@@ -66,10 +71,31 @@ class _Arena:
         self.gaps.insert(index, (start, stop))
 
 
+class _GrowingArena:
+    """Reuses a block only for the same polynomial, so that it compares no sizes and holds for them all."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.free: defaultdict[Terms, list[int]] = defaultdict(list)
+
+    def take(self, size: int) -> int:
+        if free := self.free[terms_of(size)]:
+            return free.pop()
+        self.size += size
+        return self.size - size
+
+    def give_back(self, start: int, size: int) -> None:
+        self.free[terms_of(size)].append(start)
+
+
 def plan_memory(steps: Sequence[Step], roots: Mapping[Value, Value], outputs: Iterable[Value]) -> MemoryPlan:
     last_use = {roots.get(value, value): index for index, step in enumerate(steps) for value in step.inputs}
     last_use.update((roots.get(value, value), len(steps)) for value in outputs)
-    arena = _Arena()
+    fixed, growing = _Arena(), _GrowingArena()
+
+    def arena(size: int) -> _Arena | _GrowingArena:
+        return growing if isinstance(size, Size) else fixed
+
     tensors: dict[Value, Block] = {}
     scratch: dict[int, Block] = {}
     dying: defaultdict[int, list[Block]] = defaultdict(list)
@@ -81,12 +107,12 @@ def plan_memory(steps: Sequence[Step], roots: Mapping[Value, Value], outputs: It
                     dying[index].remove(tensors[overwritten])
                     offset, size = tensors[overwritten].offset, tensors[overwritten].size
                 else:
-                    offset = arena.take(size)
+                    offset = arena(size).take(size)
                 block = tensors[value] = Block(offset, size, index, last_use.get(value, index))
                 dying[block.last].append(block)
             if size := step.kernel.needs.scratch_bytes:
-                scratch[index] = Block(arena.take(size), size, index, index)
+                scratch[index] = Block(arena(size).take(size), size, index, index)
                 dying[index].append(scratch[index])
         for block in dying.pop(index, ()):
-            arena.give_back(block.offset, block.size)
-    return MemoryPlan(arena.size, tensors, scratch)
+            arena(block.size).give_back(block.offset, block.size)
+    return MemoryPlan(fixed.size, tensors, scratch, growing.size)

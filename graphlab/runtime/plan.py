@@ -25,6 +25,7 @@ from graphlab.passes.lower import STREAM, Options, Question, lower
 from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.frame import Frame, Observer
 from graphlab.runtime.inputs import feeds_for
+from graphlab.runtime.sized.planner import SizedPlanner
 from graphlab.runtime.stretch import Stretch
 
 Feeds: TypeAlias = Mapping[Value, Array]
@@ -34,8 +35,9 @@ Feeds: TypeAlias = Mapping[Value, Array]
 class Plan(Displayable):
     """A graph compiled for a backend. Call it with inputs, from any number of threads.
 
-    It plans once for each set of input types, and prepares each weight once for all of them. A parameter that
-    is fed is treated as an input. With ``wrt``, leaves that must be fed, its runs can also go backward from
+    It plans once for each set of input types, or once for all where a size keeps changing, and prepares each weight
+    once. A parameter that is fed is treated as an input.
+    With ``wrt``, leaves that must be fed, its runs can also go backward from
     the ``seeded`` outputs, by default all that are floating-point. ``outputs`` replaces the graph's own,
     and with ``nodes`` only those run, on feeds for whatever they read.
     """
@@ -59,14 +61,26 @@ class Plan(Displayable):
         self.outputs = graph.output_values if outputs is None else tuple(outputs)
         self.wrt, self.seeded = wrt, seeded
         self._stretches: RecentCache[Stretch] = RecentCache(stretches=Stretch.with_following)
+        self._built = 0
+        is_plain = wrt is None and not (self.options.tolerant or self.options.rewrite) and backend.context.xp is np
+        self.sized = SizedPlanner() if is_plain else None
         if nodes is not None:
             self.nodes = list(nodes)
 
     def __call__(self, inputs: Any = None) -> list[Array]:
-        with self.start(feeds_for(self.graph, inputs)) as run:
+        return list(map(as_returned, self.outputs, self.compute(feeds_for(self.graph, inputs))))
+
+    def compute(self, feeds: Feeds, stream: tuple[int, int] | None = None) -> list[Array]:
+        """The outputs, as the caller's own NumPy arrays. Sizes that keep changing become run-time arguments."""
+        with self.start(feeds, stream) as run:
+            if self.sized and (served := self.sized.run(self, feeds, run.stream)) is not None:
+                return served
+            built = self._built
             outputs = run.forward()
+            if self.sized and built != self._built and not run.interpreted:
+                self.sized.note(feeds, run.stretches[-1].lowered.answers)
             try:
-                return list(map(as_returned, self.outputs, map(self.backend.to_host, outputs)))
+                return list(map(self.backend.to_host, outputs))
             except MemoryError as error:
                 raise LimitError(f"there is no memory for the outputs: {error}. Try a smaller batch") from None
 
@@ -77,6 +91,11 @@ class Plan(Displayable):
     def stretch(self, types: Mapping[Value, TensorType]) -> Stretch:
         """The first stretch for inputs of these types: the whole plan, unless a shape depends on data."""
         return self._stretches.get(tuple(types.items()), lambda: self._build(self.nodes, types, {}))
+
+    def is_planned_for(self, feeds: Feeds) -> bool:
+        """Whether it holds a whole plan for these very sizes."""
+        stretch = self._stretches.peek(tuple((leaf, TensorType.of(array)) for leaf, array in feeds.items()))
+        return stretch is not None and not stretch.lowered.questions
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -89,6 +108,7 @@ class Plan(Displayable):
     def _build(
         self, nodes: Sequence[Node], known: Mapping[Value, TensorType | Constant], answers: Mapping[Question, Array]
     ) -> Stretch:
+        self._built += 1
         lowered = lower(nodes, known, self.outputs, self.options, answers)
         graph = lowered.graph
         if self.wrt is not None and not lowered.remaining and nodes is self.nodes:

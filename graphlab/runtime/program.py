@@ -42,3 +42,5 @@ class Program:
     memory: MemoryPlan
     reasons: Mapping[Node, str]
     """What the backend said as it grouped the nodes."""
+    offsets: Mapping[Value, int]
+    """In a program with sizes, how many elements into its root each view begins."""

@@ -9,8 +9,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from graphlab.ir.errors import OperatorError, UnsupportedError
+from graphlab.ir.errors import OperatorError, ShapeError, UnsupportedError
 from graphlab.ir.node import Operator
+from graphlab.ir.sizes import whole, wholes
 from graphlab.ir.types import TEXT, DType, is_float
 from graphlab.ops.registry import Composite, register
 from graphlab.ops.tensor import Tensor
@@ -78,11 +79,17 @@ def integers(given: Integers | None) -> list[int]:
     """The numbers that a shape rule reads. What was left out has none."""
     if given is None:
         return []
-    return [int(number) for number in (given.known().ravel() if isinstance(given, Tensor) else given)]
+    return list(wholes(given.numbers() if isinstance(given, Tensor) else given))
 
 
 def integer(given: Tensor | int) -> int:
-    return int(given.known().item()) if isinstance(given, Tensor) else given
+    return whole(number_in(given)) if isinstance(given, Tensor) else given
+
+
+def number_in(tensor: Tensor) -> Any:
+    if tensor.size != 1:
+        raise ShapeError(f"needs one number, but has a tensor of shape {tensor.shape}")
+    return tensor.numbers()[0]
 
 
 def one_of(attribute: str, choice: Any, choices: Mapping[Any, T]) -> T:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from graphlab.dialects.onnx.definition import one_of, onnx_op
+from graphlab.dialects.onnx.definition import integer, one_of, onnx_op
 from graphlab.ir.types import is_float
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
@@ -21,7 +21,7 @@ onnx_op("GatherElements")(lambda x, indices, axis=0: core.take_along_axis(x, ind
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     """One constant index is a view."""
     if indices.is_constant and indices.ndim == 0:
-        return x[(slice(None),) * core.normalize_axis(axis, x.ndim) + (int(indices.known()),)]
+        return x[(slice(None),) * core.normalize_axis(axis, x.ndim) + (integer(indices),)]
     return core.gather(x, indices, axis=axis)
 
 

@@ -7,7 +7,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphlab.dialects.onnx.definition import MICROSOFT, Integers, element_type, integer, integers, one_of, onnx_op
+from graphlab.dialects.onnx.definition import (
+    MICROSOFT,
+    Integers,
+    element_type,
+    integer,
+    integers,
+    number_in,
+    one_of,
+    onnx_op,
+)
 from graphlab.ir import limits
 from graphlab.ir.errors import OperatorError, ShapeError
 from graphlab.ir.types import Array, is_float, is_half
@@ -53,7 +62,7 @@ def split(x: Tensor, split: Integers | None = None, *, axis: int = 0, num_output
     if not sizes:
         count, length = num_outputs or core.output_count(), x.shape[core.normalize_axis(axis, x.ndim)]
         size = -(-length // count) if num_outputs else length // count
-        sizes = [len(range(length)[part * size : (part + 1) * size]) for part in range(count)]
+        sizes = [min(length, (part + 1) * size) - min(length, part * size) for part in range(count)]
     return core.split(x, sizes, axis)
 
 
@@ -134,7 +143,7 @@ def constant_of_shape(shape: Tensor, *, value: Array = None) -> Tensor:
 
 @onnx_op("Range")
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    first, last, step = (bound.known().item() for bound in (start, limit, delta))
+    first, last, step = map(number_in, (start, limit, delta))
     if step == 0:
         raise OperatorError("its step is zero")
     count = math.ceil((last - first) / step) if is_float(start.dtype) else -((first - last) // step)
