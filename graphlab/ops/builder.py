@@ -112,7 +112,7 @@ class Builder:
         inferred = operator.infer(bodies, *given, **attrs) if bodies else operator.infer(*given, **attrs)
         types = [inferred] if isinstance(inferred, TensorType) else list(inferred)
         for type in types:
-            if type.shape and (min(type.shape) < 0 or type.ndim > limits.RANK):
+            if type.ndim > limits.RANK or [size for size in type.shape if size < 0]:
                 raise ShapeError(f"its result would have the impossible shape {type.shape}")
         if self.site.widening and not bodies and any(is_half(tensor.dtype) for tensor in inputs):
             return self.site.widening.emit(self, operator, inputs, attrs, types)

@@ -128,9 +128,7 @@ def subtract(a: Tensor, b: Tensor) -> Tensor:
         (x, shift), axes = total[-1].inputs, total[1].attrs["axes"]
         largest = _through(shift, "max")
         is_whole = largest and _uncast(largest[0].inputs[0]) is _uncast(x) and largest[0].attrs["axes"] == axes
-        if (
-            is_whole and len(axes) == 1 and a.shape[axes[0]] <= float(float_limits(a.dtype).max)
-        ):  # Or the sum overflows.
+        if is_whole and len(axes) == 1 and a.shape[axes[0]] <= int(float_limits(a.dtype).max):  # Or the sum overflows.
             return core.log_softmax(a, axes[0])
     return a - b
 
