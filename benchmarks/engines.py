@@ -20,24 +20,34 @@ def graphlab(source: object) -> Model:
     return lambda inputs: plan(inputs)[0]
 
 
-def onnxruntime(path: Path) -> Model:
+def onnxruntime_session(path: Path):
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = THREADS, 3
-    session = ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+    return ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+def onnxruntime(path: Path) -> Model:
+    session = onnxruntime_session(path)
     return lambda inputs: session.run(None, inputs)[0]
 
 
-def openvino(path: Path, shapes_of: Mapping[str, np.ndarray]) -> Model:
-    """With static shapes, which suit it best, and in float32, where it would choose bfloat16."""
+def openvino_request(path: Path, shapes_of: Mapping[str, np.ndarray] | None = None):
+    """In float32, where it would choose bfloat16, and would round to 8 bits what meets 4-bit weights."""
     import openvino as ov
 
     core = ov.Core()
     model = core.read_model(path)
-    model.reshape({name: array.shape for name, array in shapes_of.items()})
+    if shapes_of:
+        model.reshape({name: array.shape for name, array in shapes_of.items()})
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS, "PERFORMANCE_HINT": "LATENCY"}
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return core.compile_model(model, "CPU", {**settings, "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}).create_infer_request()
+
+
+def openvino(path: Path, shapes_of: Mapping[str, np.ndarray]) -> Model:
+    """With static shapes, which suit it best."""
+    request = openvino_request(path, shapes_of)
     return lambda inputs: request.infer(inputs)[0]
 
 

@@ -45,6 +45,8 @@ class Options:
     differentiable: bool = False
     rewrite: Callable[[Value, Tensor], Tensor] | None = None
     """Given each of the user's values and its tensor, returns the tensor to use in its place."""
+    counters: tuple[Value, ...] = ()
+    """For a body that is lowered by itself: the hidden inputs that give the iterations of the loops around it."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,13 @@ class Lowered:
     @property
     def interpreted(self) -> list[Node]:
         """The control flow, here or in an earlier stretch, that has no step since its shapes vary with the data."""
-        return list(dict.fromkeys(node for node, n in (*self.answers, *self.questions) if n >= _INTERPRETED))
+        return list(dict.fromkeys(node for node, n in (*self.answers, *self.questions) if n >= DRIVE))
+
+    @property
+    def driven(self) -> list[Node]:
+        """Of the ``interpreted``, what runs from plans of its bodies. The rest folds away in NumPy."""
+        asked = {*self.answers, *self.questions}
+        return [node for node in self.interpreted if (node, DRIVE) in asked and (node, _INTERPRETED) not in asked]
 
 
 class Unanswered(Exception):
@@ -93,9 +101,16 @@ class Lowering:
         self._answered: dict[Value, Array] = {}
         self._asker: Node | None = None
         self._asked = 0
+        self.drives = False
+        """Whether the runs of what is lowered can drive control flow between stretches."""
 
     def give(self, known: Known) -> None:
+        for counter in self.options.counters:
+            self.tensors[counter] = self.inputs[counter] = self.builder.input(counter.type, counter.name)
+            self.builder.site = replace(self.builder.site, counters=tuple(self.inputs.values()))
         for value, item in known.items():
+            if value in self.options.counters:
+                continue
             if isinstance(item, TensorType):
                 tensor = self.inputs[value] = self.builder.input(item, value.name)
             else:
@@ -202,6 +217,9 @@ class Lowering:
             raise UnsupportedError("it has no gradient, because the shapes inside it depend on data").at(node)
         arguments = self.arguments(node)
         varying = [tensor for tensor in arguments if tensor is not None and not tensor.is_constant]
+        if varying and self._can_drive(node) and (node, DRIVE) not in self.answers:
+            self.questions[node, DRIVE] = core.constant(True)
+            raise Unanswered
         self._asker, self._asked = node, _INTERPRETED
         values = dict(
             zip(varying, (core.constant(without_sizes(found)) for found in self._answer(varying)), strict=True)
@@ -213,6 +231,14 @@ class Lowering:
             raise UnsupportedError("it runs no iteration, so the shapes inside it cannot be known").at(node) from None
         finally:
             self.builder.unrolls = False
+
+    def _can_drive(self, node: Node) -> bool:
+        """A plan of a body would not hand on the states that training updates."""
+        trains = self.options.training
+        if trains is None:
+            trains = any(inner.training for body in node.bodies for inner in body.graph.walk())
+        is_plain = not (node.operator.differentiates or node.operator.converts(node.attrs))
+        return self.drives and is_plain and not trains
 
     def _answer(self, tensors: Sequence[Tensor]) -> list[Array]:
         assert self._asker is not None
@@ -239,7 +265,9 @@ class Lowering:
         return core.fold_key(self.inputs[STREAM][0], self.inputs[STREAM][1] + ordinal)
 
 
-_INTERPRETED = 1 << 32  # Numbers the requests of a node's second attempt apart from those of its first.
+DRIVE = 1 << 32
+"""The number of the request that a run drive a node itself. If the node comes back to be lowered, it could not."""
+_INTERPRETED = DRIVE + 1  # Numbers the requests of a node's second attempt apart from those of its first.
 
 
 def _unmistakable(operator: Primitive) -> Primitive:
@@ -265,13 +293,16 @@ def lower(
     outputs: Sequence[Value],
     options: Options,
     answers: Mapping[Question, Array] | None = None,
+    drives: bool = False,
 ) -> Lowered:
     """Lower as many of ``nodes`` as can be, given the types or the values of what they read."""
     lowering = Lowering(options, answers)
+    lowering.drives = drives
     with lowering.builder as builder:
         lowering.give(known)
         remaining = [node for node in nodes if not lowering.attempt(node)]
         needed = dict.fromkeys([*outputs, *(value for node in remaining for value in node.inputs)])
+        needed.update(dict.fromkeys(options.counters if remaining else ()))
         available = {value: tensor for value in needed if (tensor := lowering.tensor(value)) is not None}
     constants = {value: t.value.constant for value, t in available.items() if remaining and t.value.constant}
     results = {value: tensor for value, tensor in available.items() if value not in constants}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -13,16 +13,18 @@ from graphlab.backends.base import Backend
 from graphlab.ir.constant import Constant
 from graphlab.ir.copying import needed_nodes
 from graphlab.ir.display import Displayable
-from graphlab.ir.errors import GraphlabError, InputError, LimitError, ShapeError
+from graphlab.ir.errors import GraphlabError, InputError, LimitError, ShapeError, UnsupportedError
 from graphlab.ir.graph import Graph
-from graphlab.ir.node import Node, Value
+from graphlab.ir.node import Body, Node, Value
 from graphlab.ir.process import collector_paused
 from graphlab.ir.types import Array, Shape, TensorType
+from graphlab.ops.control import COUNTER
 from graphlab.ops.registry import Primitive
 from graphlab.ops.stream import current_stream
 from graphlab.passes.differentiate import differentiate
-from graphlab.passes.lower import STREAM, Options, Question, lower
+from graphlab.passes.lower import DRIVE, STREAM, Options, Question, lower
 from graphlab.runtime.cache import RecentCache
+from graphlab.runtime.driven import Driven
 from graphlab.runtime.frame import Frame, Observer
 from graphlab.runtime.inputs import feeds_for
 from graphlab.runtime.sized.planner import SizedPlanner
@@ -39,7 +41,7 @@ class Plan(Displayable):
     once. A parameter that is fed is treated as an input.
     With ``wrt``, leaves that must be fed, its runs can also go backward from
     the ``seeded`` outputs, by default all that are floating-point. ``outputs`` replaces the graph's own,
-    and with ``nodes`` only those run, on feeds for whatever they read.
+    and with ``nodes`` only those run, on feeds for whatever they read. Inputs that are among ``constants`` are not fed.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class Plan(Displayable):
         wrt: Sequence[Value] | None = None,
         seeded: Sequence[bool] | None = None,
         nodes: Sequence[Node] | None = None,
+        constants: Mapping[Value, Constant] | None = None,
     ) -> None:
         if threads is not None and (not isinstance(threads, int) or threads < 1):
             raise InputError(f"threads must be a positive number, not {threads!r}")
@@ -61,8 +64,10 @@ class Plan(Displayable):
         self.outputs = graph.output_values if outputs is None else tuple(outputs)
         self.wrt, self.seeded = wrt, seeded
         self._stretches: RecentCache[Stretch] = RecentCache(stretches=Stretch.with_following)
+        self.constants = constants or {}
+        self._bodies: RecentCache[Plan] = RecentCache()
         self._built = 0
-        is_plain = wrt is None and not (self.options.tolerant or self.options.rewrite) and backend.context.xp is np
+        is_plain = wrt is None and not self.options.tolerant and backend.context.xp is np
         self.sized = SizedPlanner() if is_plain else None
         if nodes is not None:
             self.nodes = list(nodes)
@@ -90,7 +95,16 @@ class Plan(Displayable):
 
     def stretch(self, types: Mapping[Value, TensorType]) -> Stretch:
         """The first stretch for inputs of these types: the whole plan, unless a shape depends on data."""
-        return self._stretches.get(tuple(types.items()), lambda: self._build(self.nodes, types, {}))
+        return self._stretches.get(
+            tuple(types.items()), lambda: self._build(self.nodes, {**self.constants, **types}, {})
+        )
+
+    def of_body(self, body: Body, constants: Mapping[Value, Constant]) -> Plan:
+        """The plan of a body that has no step in this one."""
+        counters = self.options.counters + (Value("iteration", COUNTER),) * body.repeats
+        options = replace(self.options, tolerant=False, counters=counters)
+        make = partial(Plan, body.graph, self.backend, options, threads=self.threads, constants=constants)
+        return self._bodies.get((body.graph, *constants.items()), make)
 
     def is_planned_for(self, feeds: Feeds) -> bool:
         """Whether it holds a whole plan for these very sizes."""
@@ -109,7 +123,7 @@ class Plan(Displayable):
         self, nodes: Sequence[Node], known: Mapping[Value, TensorType | Constant], answers: Mapping[Question, Array]
     ) -> Stretch:
         self._built += 1
-        lowered = lower(nodes, known, self.outputs, self.options, answers)
+        lowered = lower(nodes, known, self.outputs, self.options, answers, drives=self.backend.context.xp is np)
         graph = lowered.graph
         if self.wrt is not None and not lowered.remaining and nodes is self.nodes:
             wanted, seeded = set(self.wrt), set(self.seeded_outputs)
@@ -123,18 +137,25 @@ class Plan(Displayable):
     def seeded_outputs(self) -> list[Value]:
         return [value for index, value in enumerate(self.outputs) if self.seeded is None or self.seeded[index]]
 
-    def following(self, stretch: Stretch, carried: Feeds, answers: Sequence[Array]) -> Stretch:
-        """The stretch that comes after ``stretch``, given the answers to its questions."""
+    def following(
+        self, stretch: Stretch, carried: Feeds, answers: Sequence[Array], done: Sequence[Node] = ()
+    ) -> Stretch:
+        """The stretch that comes after ``stretch``, given the answers to its questions.
+
+        The nodes that are ``done`` have been driven, and their outputs are ``carried`` unless they failed.
+        """
         lowered = stretch.lowered
 
         def build() -> Stretch:
             known: dict[Value, TensorType | Constant] = dict(lowered.constants)
             known.update((value, TensorType.of(array)) for value, array in carried.items())
-            return self._build(
-                lowered.remaining, known, {**lowered.answers, **dict(zip(lowered.questions, answers, strict=True))}
-            )
+            remaining = [node for node in lowered.remaining if node not in done]
+            answered = dict(zip(lowered.questions, answers, strict=True))
+            return self._build(remaining, known, {**lowered.answers, **answered})
 
-        return stretch.following.get(tuple(answer.tobytes() for answer in answers), build)
+        made = [TensorType.of(carried[value]) for node in done for value in node.outputs if value in carried]
+        failed = [node for node in done if not all(value in carried for value in node.outputs)]
+        return stretch.following.get((*(answer.tobytes() for answer in answers), *done, *made, *failed), build)
 
     def whole(self, last: Stretch, types: Mapping[Value, TensorType]) -> Stretch:
         """One stretch for the whole graph, on inputs whose run ended in ``last``."""
@@ -218,8 +239,23 @@ class Run:
         count = len(stretch.lowered.questions)
         if count:
             answers = [self.plan.backend.to_host(answer) for answer in frame.outputs[-count:]]
-            self._open(self.plan.following(stretch, self.results, answers), self.results)
+            carried = dict(self.results)
+            done = [node for node, n in stretch.lowered.questions if n == DRIVE and self._drive(node, carried)]
+            self._open(self.plan.following(stretch, carried, answers, done), carried)
         return bool(count)
+
+    def _drive(self, node: Node, carried: dict[Value, Array]) -> bool:
+        """Add the node's outputs to ``carried``, unless only folding can run it, as with a ragged sequence."""
+        driven = Driven(self, node, self.stretches[-1].lowered.constants)
+        try:
+            carried.update(zip(node.outputs, driven(carried), strict=True))
+        except UnsupportedError:
+            return False
+        except GraphlabError as error:
+            if not self.plan.options.tolerant:
+                raise
+            self.errors[node] = error
+        return True
 
     def _open(self, stretch: Stretch, given: Feeds) -> None:
         backend, frame, lowered = self.plan.backend, stretch.borrow(), stretch.lowered

@@ -12,9 +12,10 @@ from graphlab.debugger.replay.nesting import Iteration, Nesting
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Origin, Value
 from graphlab.ir.types import Array, kind_of
-from graphlab.ops.stream import current_stream, fold_key
+from graphlab.ops.stream import current_stream
 from graphlab.passes.lower import Options
 from graphlab.runtime.cache import RecentCache
+from graphlab.runtime.driven import stream_in_body
 from graphlab.runtime.plan import Plan, Run
 
 _POOLED_BYTES = 1 << 18
@@ -71,15 +72,10 @@ class Evaluator:
 
     def stream_at(self, node: Node, iteration: Iteration) -> tuple[int, int]:
         """The position of the random stream at the start of the body that ``node`` is in."""
-        (key, first), indices = self.stream, iter(iteration)
+        stream, indices = self.stream, iter(iteration)
         for level in self.nesting.levels(node):
-            counter = next(indices) if level.repeats else 0
-            if level.holder.operator.takes_ordinal:
-                ordinal, *path = level.holder.ordinal
-                for number in (first + ordinal, *path, level.number, counter):
-                    key = fold_key(key, number)
-                first = 0
-        return key, first
+            stream = stream_in_body(stream, level.holder, level.number, next(indices) if level.repeats else 0)
+        return stream
 
     @contextmanager
     def _run(

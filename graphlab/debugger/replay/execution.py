@@ -14,6 +14,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from graphlab.debugger.replay.driven import DrivenBodies
 from graphlab.debugger.replay.edits import Edit, Splice
 from graphlab.debugger.replay.evaluation import Evaluator, evaluator_for, peek_stream
 from graphlab.debugger.replay.interpreting import Course, body_inputs, interpret
@@ -24,6 +25,7 @@ from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Origin, Value
 from graphlab.ir.types import Array, TensorType
 from graphlab.runtime.cache import RecentCache
+from graphlab.runtime.driven import Driven
 from graphlab.runtime.plan import Feeds, Plan, Run
 
 T = TypeVar("T")
@@ -58,6 +60,7 @@ class Execution:
         self.player = Player(run, self.nesting, memory)
         self.failure: Failure | None = None
         """The earliest failure that is known so far."""
+        self._bodies = DrivenBodies(self.nesting, memory)
         self._edited = {(edit.value, edit.iteration): Held(edit.array) for edit in edits}
         self._courses: RecentCache[list[Course]] = RecentCache(1024)
         self._trips: dict[Node, tuple[Iteration, int]] = {}
@@ -94,7 +97,8 @@ class Execution:
                 iteration = (*edit.iteration[:depth], index)
                 for value in results if index == count - 1 else rows:
                     is_made_here = value.constant is None and self.nesting.uncaptured(value, iteration)[0] is value
-                    if is_made_here and (held := self._stored(value, iteration, False)) and not held.recomputed:
+                    read = self.value if self._maker(value, iteration)._driver(value) else self._stored
+                    if is_made_here and (held := read(value, iteration, False)) and not held.recomputed:
                         yield Edit(value, iteration, self.on_host(held.array))
 
     def value(self, value: Value, iteration: Iteration = (), keep: bool = True) -> Held:
@@ -156,6 +160,9 @@ class Execution:
             return (yield from self._derive_converted(value, iteration))
         if node is None:
             return (yield from self._derive_input(value, iteration))
+        maker = self._maker(value, iteration)
+        if (driven := maker._driver(value)) and (held := (yield from maker._bodies.derive(driven, value, iteration))):
+            return held
         if _is_fused(node) and gives_its_bodies_results(node):
             return (yield node.bodies[0].graph.output_values[node.bodies[0].results[value.index]], iteration)
         arrays = []
@@ -169,9 +176,8 @@ class Execution:
             outputs = outputs or self.plan.backend.aside(partial(self.evaluator, node, arrays, iteration))
         except GraphlabError as error:
             raise self._located(error, node, iteration)  # noqa: B904
-        key = self._maker(value, iteration)._key
         for output, array in zip(node.outputs, outputs, strict=False):
-            self.memory.tensors.put((key, output, iteration), Held(array, True))
+            self.memory.tensors.put((maker._key, output, iteration), Held(array, True))
         return Held(outputs[value.index], True)
 
     def _derive_converted(self, leaf: Value, iteration: Iteration) -> Generator[Address, Held, Held]:
@@ -209,6 +215,9 @@ class Execution:
 
     def _is_interpreted(self, thing: Node | Value) -> bool:
         return bool(self._attempt(partial(self.player.interprets, thing)))
+
+    def _driver(self, value: Value) -> Driven | None:
+        return self._attempt(partial(self.player.driver, value))
 
     def _row_in_place(self, value: Value, iteration: Iteration, row: Callable[[Array], Array]) -> Held | None:
         """A row of a tensor that is too large to keep a copy of."""

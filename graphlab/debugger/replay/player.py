@@ -16,6 +16,7 @@ from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Origin, Phase, Value
 from graphlab.ir.types import Array, TensorType
 from graphlab.passes.lower import Lowered
+from graphlab.runtime.driven import Driven
 from graphlab.runtime.frame import Frame
 from graphlab.runtime.plan import Run
 
@@ -42,6 +43,7 @@ class Player:
         self.run, self._nesting, self._memory = run, nesting, memory
         self._stop: tuple[Node, Iteration] | None = None
         self._stages: list[_Stage] = []
+        self._drivers: dict[Node, Driven | None] = {}
         self._key = object()
         self._is_running = False
         self._blocked: GraphlabError | None = None
@@ -70,15 +72,28 @@ class Player:
 
     def interprets(self, thing: Node | Value) -> bool:
         """Whether it is, or lies in, control flow that has no step. To find that out does not run it."""
+        return self._waiting_for(thing) is not None
+
+    def driver(self, thing: Node | Value) -> Driven | None:
+        """Of the control flow that it is or lies in, if the run calls plans of its bodies."""
+        node, stage = self._waiting_for(thing) or (None, None)
+        if node is None or stage is None:
+            return None
+        if node not in self._drivers:
+            driven = Driven(self.run, node, stage.lowered.constants)
+            self._drivers[node] = driven if node in stage.lowered.driven else None
+        return self._drivers[node]
+
+    def _waiting_for(self, thing: Node | Value) -> tuple[Node, _Stage] | None:
         levels, number = self._nesting.levels(thing), 0
         node = levels[0].holder if levels else thing
         while isinstance(node, Node) and node.bodies:
             if node in (stage := self._numbered(number)).interpreted:
-                return True
+                return node, stage
             if node not in stage.later:
                 break
             number += 1
-        return False
+        return None
 
     def type(self, value: Value) -> TensorType | None:
         return self._stage(value).lowered.types.get(value)

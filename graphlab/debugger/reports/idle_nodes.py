@@ -33,11 +33,14 @@ class Idleness:
         self._plan, self._inputs = plan, inputs
         self._unplanned = {inner for node in last.remaining for inner in _with_contents(node)}
         self._interpreted = {inner: node for node in last.interpreted for inner in _with_contents(node)}
+        self._driven = set(last.driven)
 
     def explain(self, node: Node, steps: Sequence[Step]) -> str:
         """A sentence about a node and the steps that it has, but for its subject."""
         if holder := self._interpreted.get(node):
             company = "" if holder is node else f" with the rest of {holder.label}"
+            if holder in self._driven:
+                return f"runs on {self._plan.backend.name}{company}, from a plan of the body alone: {INTERPRETED}"
             return f"is interpreted on NumPy{company}: {INTERPRETED}"
         if node in self._unplanned:
             return "is planned only when the graph runs, because a shape before it depends on data; pass real inputs"

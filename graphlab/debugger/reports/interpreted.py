@@ -20,7 +20,7 @@ from graphlab.ops.registry import CORE
 
 @dataclass(frozen=True, eq=False)
 class Interpreted:
-    """A node that NumPy computes between two stretches, and that stands as one step in a timeline."""
+    """A node that is computed between two stretches, and that stands as one step in a timeline."""
 
     node: Node
     outputs: Mapping[Value, TensorType]

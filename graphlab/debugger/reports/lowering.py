@@ -8,6 +8,7 @@ from graphlab.backends import get_backend
 from graphlab.debugger.reports.planning import stretches_for
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
+from graphlab.ir.sizes import active_sizing
 from graphlab.ops.tensor import Tensor
 from graphlab.passes.lower import Options
 from graphlab.runtime.plan import Plan
@@ -18,7 +19,8 @@ def lowered_tensors(graph: Graph, inputs: Any, training: bool | None = None) -> 
     tensors: dict[Value, Tensor] = {}
 
     def note(value: Value, tensor: Tensor) -> Tensor:
-        tensors[value] = tensor
+        if not active_sizing.get():  # The body of a loop whose state grows is also planned with sizes.
+            tensors[value] = tensor
         return tensor
 
     plan = Plan(graph, get_backend("numpy"), Options(training=training, tolerant=True, rewrite=note))

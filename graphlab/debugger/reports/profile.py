@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import statistics
 import time
+import timeit
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -230,8 +231,14 @@ def profile_plan(plan: Plan, feeds: Feeds, repeats: int) -> Profile:
 
 
 def _interpreted_row(execution: Execution, node: Node, repeats: int) -> StepTime:
-    """A plan remembers what such a node gave, so warm runs would hide the time that any new input takes."""
+    """A plan remembers what folding such a node gave, so warm runs would hide the time that any new input takes."""
     arrays, times = execution.inputs(node), []
+    if driven := execution.player.driver(node):
+        feeds = {value: array for value, array in zip(node.inputs, arrays, strict=True) if array is not None}
+        with execution.player.running():
+            driven(feeds)
+            times = timeit.repeat(lambda: driven(feeds), "import gc; gc.enable()", number=1, repeat=repeats)
+        return StepTime((node,), execution.plan.backend.name, "plan of its body", statistics.median(times), main=node)
     for _ in range(repeats):
         evaluator = Evaluator(execution.plan.graph, training=execution.plan.options.training)
         start = time.perf_counter()

@@ -32,7 +32,7 @@ def _softmax(x: Tensor, axis: int) -> Tensor:
         x.dtype != np.float16
         or not is_own_node
         or not x.size
-        or x.shape[core.normalize_axis(axis, x.ndim)] > float(np.finfo(np.float16).max)
+        or x.shape[core.normalize_axis(axis, x.ndim)] > int(np.finfo(np.float16).max)
     ):
         return core.softmax(x, axis)
     wide = x.astype(np.float32)

@@ -168,10 +168,12 @@ def _build(
 ) -> SizedStretch:
     known: dict[Value, TensorType | Constant] = {}
     if before is None:
+        known.update(plan.constants)
         sizes = sizes_from(0)
         rest = iter(sizes)
         known.update((leaf, TensorType(islice(rest, ndim), dtype)) for leaf, ndim, dtype in call.kinds)
-        return SizedStretch(lower(plan.nodes, known, plan.outputs, plan.options), plan.backend, sizing, sizes)
+        lowered = lower(plan.nodes, known, plan.outputs, plan.options)
+        return SizedStretch(lowered, plan.backend, sizing, sizes)
     earlier, answers = before.lowered, dict(before.lowered.answers)
     counting = [question for question in earlier.questions if is_counting(call.answers[question])]
     sizes = sizes_from(len(sizing.numbers) - sum(call.answers[question].size for question in counting))

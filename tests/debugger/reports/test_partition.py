@@ -84,7 +84,7 @@ def test_only_an_output_of_the_graph_is_called_one(backend):
     assert partition.why("k").startswith("k: ")
 
 
-def test_a_loop_whose_state_grows_is_shown_as_interpreted(backend):
+def test_a_loop_whose_state_grows_is_shown_with_the_plan_of_its_body(backend):
     graph = graph_from(
         """(float[1] x) => (float[M] loop) {
             n = Constant<value=int64{4}>()
@@ -95,8 +95,8 @@ def test_a_loop_whose_state_grows_is_shown_as_interpreted(backend):
         }"""
     )
     inputs = {"x": np.ones(1, "f")}
-    assert all("is interpreted on NumPy" in gl.partition(graph, inputs).why(node) for node in ("loop", "longer"))
-    assert [row.nodes for row in gl.profile(graph, inputs).fallbacks] == [(graph.node("loop"),)]
+    assert all("from a plan of the body" in gl.partition(graph, inputs).why(node) for node in ("loop", "longer"))
+    assert [(row.nodes, row.backend) for row in gl.profile(graph, inputs).rows] == [((graph.node("loop"),), backend)]
 
 
 def test_a_dropout_that_does_nothing_is_inside_its_step_and_cuts_nothing(backend):

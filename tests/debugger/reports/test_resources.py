@@ -87,5 +87,5 @@ def test_what_follows_an_interpreted_loop_is_counted_and_what_is_in_it_is_grante
     )
     report = gl.resources(graph, {"x": np.ones(1024, "f"), "z": [1]})
     large = {holder.name: holder.bytes for holder in report.live_at_peak if holder.bytes >= MEGABYTE}
-    assert large == {"wide": 4 * MEGABYTE, "y": 4 * MEGABYTE}
+    assert large == {"loop": MEGABYTE, "wide": 4 * MEGABYTE, "y": 4 * MEGABYTE}
     assert {request.kind for request in report.requests("noise")} == {"parallel_random"}

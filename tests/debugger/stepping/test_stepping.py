@@ -3,6 +3,7 @@ import pytest
 
 import graphlab as gl
 from graphlab.debugger.stepping.debugger import Debugger
+from graphlab.runtime.plan import Plan
 from tests.debugger.debugged_graphs import (
     collatz,
     conv_block,
@@ -167,8 +168,8 @@ def test_stepping_into_a_loop_whose_state_grows_runs_only_as_far_as_it_goes(back
             y = Loop(count, , x) <body = step (int64 i, bool on, float[N] h) => (bool on2, float[M] h2) {
                 on2 = Identity(on)  [wave] wave = Sin(x)  [longer] h2 = Concat<axis=0>(h, wave) }> }"""
     )
-    calls, concatenate = [], np.concatenate
-    monkeypatch.setattr(np, "concatenate", lambda *parts, **rest: calls.append(1) or concatenate(*parts, **rest))
+    calls, compute = [], Plan.compute
+    monkeypatch.setattr(Plan, "compute", lambda *given: calls.append(1) or compute(*given))
     d = gl.debug(graph, {"x": [1], "count": np.array(500)})
     d.break_at("longer", iteration=5)
     assert d.resume().iteration == (5,) and d.value("longer", 5).shape == (7,)

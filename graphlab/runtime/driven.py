@@ -1,0 +1,89 @@
+"""Runs a loop or branch whose shapes change as it goes, between two stretches, by calling a plan of its body.
+
+That plan is like any other, so after a few iterations a state's growing length is one of its run-time arguments.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphlab.ir.constant import Constant
+from graphlab.ir.errors import GraphlabError, as_graphlab_error
+from graphlab.ir.node import Node, Value
+from graphlab.ir.types import Array
+from graphlab.ops.builder import Site
+from graphlab.ops.stream import fold_key
+from graphlab.ops.tensor import Tensor, constant
+from graphlab.passes.lower import Keys, Lowering
+
+if TYPE_CHECKING:
+    from graphlab.runtime.plan import Feeds, Plan, Run
+
+
+def stream_in_body(stream: tuple[int, int], holder: Node, number: int, counter: int) -> tuple[int, int]:
+    """The position of the random stream at the start of a body, given that at the start of the graph around it."""
+    if not holder.operator.takes_ordinal:
+        return stream
+    (key, first), (ordinal, *path) = stream, holder.ordinal
+    for part in (first + ordinal, *path, number, counter):
+        key = fold_key(key, part)
+    return key, 0
+
+
+class Driven:
+    """A node in one ``run``. What its bodies capture of ``constants`` are their plans' weights."""
+
+    def __init__(self, run: Run, node: Node, constants: Mapping[Value, Constant]) -> None:
+        self.node, self._constants, self._stream, self._options = node, constants, run.stream, run.plan.options
+        self._around = [run.feeds[counter] for counter in self._options.counters]
+        self.plans: list[Plan] = []
+        for body in node.bodies:
+            ports = zip(body.graph.leaves, body.ports, strict=False)
+            sources = {leaf: node.inputs[port.source or 0] for leaf, port in ports if port.role == "captured"}
+            held = {leaf: constants[source] for leaf, source in sources.items() if source in constants}
+            self.plans.append(run.plan.of_body(body, held))
+
+    def __call__(self, arrays: Feeds) -> list[Array]:
+        """The node's outputs, given its inputs that are not constants."""
+        composition = _Composition(self._options)
+        composition.driven = self
+        try:
+            with composition.builder:
+                composition.builder.site = Site(counters=tuple(map(constant, self._around)))
+                for value in self.node.inputs:
+                    if value in self._constants or value in arrays:
+                        held = self._constants.get(value) or Constant.of(arrays[value])
+                        composition.define(value, Tensor.holding(held), rewrite=False)
+                composition.interpret(self.node)
+                return [composition.tensors[value].known() for value in self.node.outputs]
+        except Exception as error:  # The outputs are computed only when they are read.
+            raise as_graphlab_error(error).at(self.node)  # noqa: B904
+
+    def call(self, number: int, index: int, inputs: Feeds) -> tuple[Feeds, tuple[int, int]]:
+        """All the feeds and the random stream for a body's plan in one iteration, given the body's own inputs."""
+        counters = zip(self.plans[number].options.counters, [*self._around, np.array(index, np.int64)], strict=False)
+        return {**inputs, **dict(counters)}, stream_in_body(self._stream, self.node, number, index)
+
+
+class _Composition(Lowering):
+    """The dialect's own composition, on constants, says which body runs next and what becomes of its results."""
+
+    driven: Driven
+
+    def inline(
+        self, node: Node, number: int, keys: Keys, inputs: Sequence[Tensor | None], counter: Tensor | None
+    ) -> list[Tensor]:
+        body = node.bodies[number]
+        given = {leaf: x.value.constant for leaf, x in zip(body.graph.leaves, inputs, strict=False) if x is not None}
+        if node is not self.driven.node or None in given.values() or (counter is not None and not counter.is_constant):
+            return super().inline(node, number, keys, inputs, counter)  # A loop that never runs needs only types.
+        plan, index = self.driven.plans[number], 0 if counter is None else int(counter.known())
+        feeds = {leaf: held.array() for leaf, held in given.items() if held and leaf not in plan.constants}
+        try:
+            outputs = plan.compute(*self.driven.call(number, index, feeds))
+        except GraphlabError as error:
+            raise error.inside(node, index if body.repeats else None)  # noqa: B904
+        return [Tensor.holding(Constant.of(output)) for output in outputs]
