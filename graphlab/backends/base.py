@@ -198,6 +198,12 @@ def row_major(shape: Shape) -> Strides:
     return tuple(reversed(strides))
 
 
+def dense_strides(shape: Shape, order: Sequence[int]) -> Strides:
+    """The strides that lay the axes out in ``order``, outermost first."""
+    strides = dict(zip(order, row_major(tuple(shape[axis] for axis in order)), strict=True))
+    return tuple(strides[axis] for axis in range(len(shape)))
+
+
 def is_dense(shape: Shape, strides: Strides) -> bool:
     """Whether the elements fill their memory without gaps, in some order of the axes."""
     expected = 1

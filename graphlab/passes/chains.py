@@ -8,14 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Protocol
+from weakref import WeakKeyDictionary
 
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.origins import name_of, origin_of
 
 _LONGEST_BRIDGE = 3
+_output_sets: WeakKeyDictionary[Graph, set[int]] = WeakKeyDictionary()
 
 
 class Rules(Protocol):
@@ -90,6 +91,22 @@ def match_chains(
     return [matcher.group(node) for node in graph.nodes if node not in matcher.swallowed], matcher.reasons
 
 
+def role_of(output: Value) -> str:
+    """What an output of a core graph, which may be a body or one stretch of a plan, is in the user's."""
+    values = [origin.value for origin in output.origins if not origin.is_gradient]
+    returned_by = [value.graph for value in values if value.graph and id(value) in _outputs_of(value.graph)]
+    if not values or any(graph.parent is None for graph in returned_by):
+        return "a graph output"
+    return "a result of its loop or branch" if returned_by else "a value that a later part of the run needs"
+
+
+def _outputs_of(graph: Graph) -> set[int]:
+    """By identity, since a value would keep its graph alive."""
+    if graph not in _output_sets:
+        _output_sets[graph] = set(map(id, graph.output_values))
+    return _output_sets[graph]
+
+
 class _Matcher:
     def __init__(self, graph: Graph, patterns: Sequence[Chain], rules: Rules) -> None:
         self.outputs, self.rules = set(graph.output_values), rules
@@ -99,7 +116,6 @@ class _Matcher:
         self.swallowed: set[Node] = set()
         self.reasons: dict[Node, str] = {}
         self.explained: set[Node] = set()
-        self.outputs_of = cache(lambda users: set(users.output_values))
 
     def group(self, last: Node) -> tuple[Node, ...]:
         match = self.ends.get(last)
@@ -130,16 +146,8 @@ class _Matcher:
             return
         self.take_feeders(self.ends[node], node)
         is_read = any(value.consumers for value in node.outputs)
-        ending = "ends its step" if is_read else f"gives {self.role(node.outputs[0])}"
+        ending = "ends its step" if is_read else f"gives {role_of(node.outputs[0])}"
         self.reasons[node] = f"{name_of(node, -1)} {ending}"
-
-    def role(self, output: Value) -> str:
-        """What an output of this graph, which may be a body or one stretch of a plan, is in the user's."""
-        values = [origin.value for origin in output.origins if not origin.is_gradient]
-        returned_by = [value.graph for value in values if value.graph and value in self.outputs_of(value.graph)]
-        if not values or any(graph.parent is None for graph in returned_by):
-            return "a graph output"
-        return "a result of its loop or branch" if returned_by else "a value that a later part of the run needs"
 
     def start(self, node: Node) -> str | None:
         refusal = self.rules.against_head(node)
@@ -179,7 +187,7 @@ class _Matcher:
         """Why the value between two nodes has to be stored."""
         value = producer.outputs[0]
         if value in self.outputs:
-            return f"its output is also {self.role(value)}"
+            return f"its output is also {role_of(value)}"
         if other := next((reader for reader in value.consumers if reader is not node), None):
             return f"{name_of(other)} also reads its output"
         return "the forward pass ends between them" if node.phase != producer.phase else None

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from graphlab.backends.cupy import elementwise
+from graphlab.backends.fusion.formulas import FORMULAS
 from graphlab.ops import core
+from graphlab.ops.registry import CORE
 from graphlab.ops.tensor import apply
 from tests.core_graphs import evaluate, gradients
 from tests.ops.test_gradients import CASES, WINDOW
@@ -25,7 +26,7 @@ def assert_agree(found, expected, tolerance=2e-5):
         np.testing.assert_allclose(one, other, rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("name", [*elementwise._ANY, *elementwise._FLOAT])
+@pytest.mark.parametrize("name", sorted(FORMULAS.keys() - {"batch_norm", "quantize"}))
 def test_a_generated_expression_agrees_with_numpy_at_the_edges(name, gpu):
     operands = [EDGES.astype(np.float32), EDGES[:, None].astype(np.float32)]
     if name.startswith("bitwise"):
@@ -34,9 +35,9 @@ def test_a_generated_expression_agrees_with_numpy_at_the_edges(name, gpu):
         operands = [EDGES > 0, *operands]
     elif name == "dequantize":
         operands = [np.array([0, 255], np.uint8), np.array(0.5, np.float32), np.array(128, np.uint8)]
-    elif name.startswith("gamma"):
-        operands = [np.array([-0.5, 0.3, 1, 4.5], np.float32)]
-    elif "{1}" not in (elementwise._ANY | elementwise._FLOAT)[name]:
+    elif name == "invert":
+        operands = [np.arange(-3, 4)]
+    elif name not in ("power", "prelu") and getattr(getattr(np, CORE[name].ufunc or "", None), "nin", 1) == 1:
         operands = operands[:1]
 
     def function(*inputs):

@@ -25,11 +25,12 @@ from graphlab.backends.cupy import unflushed
 from graphlab.backends.cupy.blas import Blas, Operand
 from graphlab.backends.cupy.capture import host_reason, replayable
 from graphlab.backends.cupy.corrections import KERNELS
-from graphlab.backends.cupy.elementwise import copy_source, elementwise_source, group_elementwise
+from graphlab.backends.cupy.elementwise import copy_source, elementwise_source, refusal
 from graphlab.backends.cupy.rewrite import rewrite_for_gpu
 from graphlab.backends.cupy.rows import row_source
 from graphlab.backends.cupy.source import BLOCK, KernelSource
 from graphlab.backends.cupy.windows import BODIES, window_source
+from graphlab.backends.fusion.grouping import fuse
 from graphlab.ir.constant import Constant
 from graphlab.ir.errors import GraphlabError, LimitError, UnsupportedError
 from graphlab.ir.graph import Graph
@@ -38,6 +39,7 @@ from graphlab.ir.types import Array, is_numeric
 from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import HOST, Context, Needs, call_kernel
 
+_MOST_AXES = 64
 BLAS_WORKSPACE = (4 << 20) + 256
 
 
@@ -65,10 +67,10 @@ class CupyBackend(Backend):
         return rewrite_for_gpu(graph)
 
     def group(self, graph: Graph) -> Grouping:
-        return group_elementwise(graph)
+        return fuse(graph, super().group(graph).groups, refusal)
 
     def prepare(self, group: Group) -> Kernel:
-        node, result = group.nodes[-1], group.outputs[0]
+        node, result = group.nodes[-1], group.nodes[-1].outputs[0]
         operator = node.operator
         assert isinstance(operator, Primitive)
         if reason := host_reason(node):
@@ -79,7 +81,11 @@ class CupyBackend(Backend):
             raise Declined("an empty tensor needs no generated kernel")
         if operator.is_elementwise:
             layout = dense_layout_among(group, result.type.shape) or row_major(result.type.shape)
-            return self._launcher("+".join(each.op for each in group.nodes), elementwise_source(group, layout), layout)
+            padded = (result.type.size,) * _MOST_AXES + layout
+            layouts = {value: padded[len(padded) - value.type.ndim :] for value in group.outputs}
+            return self._launcher(
+                "+".join(each.op for each in group.nodes), elementwise_source(group, layouts), layouts
+            )
         if node.op == "reshape":
             return self._launcher("copy", copy_source(node.inputs[0], group.strides[node.inputs[0]], result))
         if result.type.dtype.kind != "f":
@@ -92,7 +98,7 @@ class CupyBackend(Backend):
             return self._launcher(node.op, row_source(node, strides))
         if node.op in BODIES:
             strides[result] = (row_major if node.op == "unfold" else _channels_last)(result.type.shape)
-            return self._launcher(node.op, window_source(node, strides), strides[result])
+            return self._launcher(node.op, window_source(node, strides), {result: strides[result]})
         return self.shared(group)
 
     def shared(self, group: Group) -> Kernel:
@@ -112,9 +118,8 @@ class CupyBackend(Backend):
         arguments = tuple(arrays[value] for value in source.arguments)
         return partial(self._compiled(source.code), (-(-source.threads // BLOCK),), (BLOCK,), arguments)
 
-    def _launcher(self, name: str, source: KernelSource, layout: Strides | None = None) -> Kernel:
-        strides = {source.arguments[-1]: layout} if layout else {}
-        return Kernel(self.name, name, lambda arrays, _: self._launch(source, arrays), strides)
+    def _launcher(self, name: str, source: KernelSource, strides: Mapping[Value, Strides] | None = None) -> Kernel:
+        return Kernel(self.name, name, lambda arrays, _: self._launch(source, arrays), strides or {})
 
     @cached_property
     def _blas(self) -> Blas:

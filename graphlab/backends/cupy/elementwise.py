@@ -1,10 +1,14 @@
-"""Elementwise operators as C expressions: which of them fuse, and the one kernel for a group of them."""
+"""Elementwise operators as C expressions, and the one kernel for a group of them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from graphlab.backends.base import Declined, Group, Grouping, Strides, row_major
+import numpy as np
+from numpy.typing import DTypeLike
+
+from graphlab.backends.base import Declined, Group, Strides, row_major
 from graphlab.backends.cupy.source import (
     KernelSource,
     c_type,
@@ -15,106 +19,62 @@ from graphlab.backends.cupy.source import (
     offset,
     unravel,
 )
-from graphlab.ir.graph import Graph
+from graphlab.backends.fusion.formulas import FORMULAS, has_formula
+from graphlab.backends.fusion.terms import Term
 from graphlab.ir.node import Node, Value
-from graphlab.ir.origins import name_of
-from graphlab.ir.types import is_half
-
-LARGEST_GROUP = 48
-
-_CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-_SAME_IN_C = ("exp", "expm1", "log", "log1p", "sqrt", "cbrt", "erf", "floor", "ceil", "rint", "trunc", *_CIRCULAR)
-_FUNCTIONS = {name: name for name in _SAME_IN_C} | {f"arc{name}": f"a{name}" for name in _CIRCULAR}
-_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "equal": "==", "not_equal": "!=", "less": "<"}
-_OPERATORS |= {"less_equal": "<=", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
-
-# {0}, {1} and {2} are the operands, {T} is the result's type, and an attribute is a literal of that type.
-# Comparisons are written so that a NaN comes through, as it does in NumPy.
-_ANY = {name: f"{{0}} {symbol} {{1}}" for name, symbol in _OPERATORS.items()} | {
-    "cast": "{0}",
-    "negative": "-{0}",
-    "abs": "{0} < 0 ? -{0} : {0}",
-    "sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}",
-    "maximum": "{0} > {1} || {0} != {0} ? {0} : {1}",
-    "minimum": "{0} < {1} || {0} != {0} ? {0} : {1}",
-    "where": "{0} ? {1} : {2}",
-    "isnan": "{0} != {0}",
-    "relu": "{0} < 0 ? 0 : {0}",
-    "prelu": "{0} > 0 ? {0} : {0} * {1}",
-}
-_FLOAT = {name: f"{function}({{0}})" for name, function in _FUNCTIONS.items()} | {
-    "divide": "{0} / {1}",
-    "power": "pow({0}, {1})",
-    "fmod": "fmod({0}, {1})",
-    "arctan2": "atan2({0}, {1})",
-    "gamma": "tgamma({0})",
-    "gammaln": "lgamma({0})",
-    "clip": "({0} < {low} ? {low} : {0}) > {high} ? {high} : {0} < {low} ? {low} : {0}",
-    "sigmoid": "1 / (1 + exp(-{0}))",
-    "swish": "{0} / (1 + exp(-{0}))",
-    "softplus": "{0} > 0 ? {0} + log1p(exp(-{0})) : log1p(exp({0}))",
-    "gelu": "({T})0.5 * {0} * (1 + erf({0} * ({T})0.7071067811865476))",
-    "gelu_tanh": "({T})0.5 * {0} * (1 + tanh(({T})0.7978845608028654 * ({0} + ({T})0.044715 * {0} * {0} * {0})))",
-    "leaky_relu": "{0} > 0 ? {0} : {0} * {alpha}",
-    "elu": "{0} > 0 ? {0} : {alpha} * expm1({0})",
-    "hard_sigmoid": "{alpha} * {0} + {beta} < 0 ? 0 : {alpha} * {0} + {beta} > 1 ? 1 : {alpha} * {0} + {beta}",
-    "hard_swish": "{0} * ({0} < -3 ? 0 : {0} > 3 ? 1 : {0} / 6 + ({T})0.5)",
-    "dequantize": "({T})((long long){0} - {2}) * {1}",
-}
-TEMPLATED = (*_ANY, *_FLOAT)
+from graphlab.ir.types import DType, is_half
 
 
-def template(node: Node) -> str | None:
-    if node.operator.dialect != "core" or any(is_half(value.type.dtype) for value in (*node.inputs, *node.outputs)):
+@dataclass(frozen=True)
+class _Text(Term):
+    """Each operation is cast back to its dtype, which C would widen."""
+
+    text: str
+    dtype: DType
+
+    def literal(self, number: float) -> _Text:
+        return _Text(literal(number, self.dtype), self.dtype)
+
+    def combine(self, symbol: str, other: _Text) -> _Text:
+        text = f"({self.text} {symbol} {other.text})"
+        return _Text(text, self.dtype).astype(bool if symbol in ("<", "<=", ">", ">=", "==", "!=") else self.dtype)
+
+    def select(self, yes: _Text, no: _Text) -> _Text:
+        return _Text(f"({self.text} ? {yes.text} : {no.text})", yes.dtype)
+
+    def apply(self, function: str, *others: _Text) -> _Text:
+        return _Text(f"{function}({', '.join(term.text for term in (self, *others))})", self.dtype)
+
+    def astype(self, dtype: DTypeLike) -> _Text:
+        return _Text(f"(({c_type(np.dtype(dtype))}){self.text})", np.dtype(dtype))
+
+    def __neg__(self) -> _Text:
+        return _Text(f"(-{self.text})", self.dtype).astype(self.dtype)
+
+
+def refusal(node: Node) -> str | None:
+    """Why no generated kernel can hold this node, if none can."""
+    dtypes = (value.type.dtype for value in (*node.inputs, *node.outputs))
+    if has_formula(node) and node.op != "batch_norm" and not any(map(is_half, dtypes)):
         return None
-    return _ANY.get(node.op) or (_FLOAT.get(node.op) if node.outputs[0].type.dtype.kind == "f" else None)
+    return f"{node.op} on {node.outputs[0].type.dtype} has no generated kernel, so it runs as CuPy calls"
 
 
 def expression_of(node: Node, operands: Sequence[str]) -> str:
     """The node's result in C, from the names of its operands."""
-    expression, dtype = template(node), node.outputs[0].type.dtype
-    if expression is None:
-        raise Declined(f"{node.op} on {dtype} has no generated kernel, so it runs as CuPy calls")
-    numbers = {key: literal(item, dtype) for key, item in node.attrs.items() if key != "dtype"}
-    return f"({c_type(dtype)})({expression.format(*operands, T=c_type(dtype), **numbers)})"
+    if reason := refusal(node):
+        raise Declined(reason)
+    terms = (_Text(name, value.type.dtype) for name, value in zip(operands, node.inputs, strict=True))
+    result = FORMULAS[node.op](*terms, **node.attrs).astype(node.outputs[0].type.dtype)
+    assert isinstance(result, _Text)
+    return result.text
 
 
-def group_elementwise(graph: Graph) -> Grouping:
-    """A node joins the kernel that holds all of its readers, so only a kernel's last value is ever stored."""
-    outputs = set(graph.output_values)
-    groups: dict[Node, list[Node]] = {}
-    reasons: dict[Node, str] = {}
-    for node in reversed(graph.nodes):
-        readers = [reader for value in node.outputs for reader in value.consumers]
-        obstacle = _obstacle(node, readers, groups, outputs)
-        groups[node] = [] if obstacle else groups[readers[0]]
-        groups[node].append(node)
-        other = next((reader for reader in readers if reader.origin != node.origin), None)
-        if obstacle and (other or not readers):
-            subject = f"is not fused with {name_of(other)}" if other else "ends its kernel"
-            reasons[node] = f"{name_of(node)} {subject}: {obstacle}"
-    return Grouping([tuple(groups[node][::-1]) for node in graph.nodes if groups[node][0] is node], reasons)
-
-
-def _obstacle(node: Node, readers: list[Node], groups: Mapping[Node, list[Node]], outputs: set[Value]) -> str | None:
-    if not readers or not outputs.isdisjoint(node.outputs):
-        return "its output is a graph output"
-    for each in (node, *readers):
-        if not template(each):
-            return f"{name_of(each)}'s {each.op} on {each.outputs[0].type.dtype} is not part of a generated kernel"
-    group = groups[readers[0]]
-    for reader in readers:
-        if groups[reader] is not group:
-            return f"both {name_of(readers[0])} and {name_of(reader)} read its output, in different kernels"
-    if node.outputs[0].type.shape != group[0].outputs[0].type.shape:
-        return "its output is broadcast, and would be computed many times over"
-    if node.phase != group[0].phase:
-        return "the backward pass reads its output"
-    return f"a kernel holds at most {LARGEST_GROUP} operators" if len(group) >= LARGEST_GROUP else None
-
-
-def elementwise_source(group: Group, layout: Strides) -> KernelSource:
-    (result,) = group.outputs
+def elementwise_source(group: Group, layouts: Mapping[Value, Strides]) -> KernelSource:
+    """The results have one shape but for leading ones, and their ``layouts`` put the axes in one order."""
+    result = max((node.outputs[0] for node in group.nodes), key=lambda value: value.type.ndim)
+    layout = max(layouts.values(), key=len)
+    layout = (result.type.size,) * (result.type.ndim - len(layout)) + layout
     shape, at = result.type.shape, coordinates(result.type.ndim)
     inputs = {f"in{number}": value for number, value in enumerate(group.inputs)}
     names = {value: f"v{number}" for number, value in enumerate(group.inputs)}
@@ -126,10 +86,10 @@ def elementwise_source(group: Group, layout: Strides) -> KernelSource:
         computed = expression_of(node, [names[value] for value in node.inputs])
         names[node.outputs[0]] = f"v{len(names)}"
         body.append(f"const {c_type(node.outputs[0].type.dtype)} {names[node.outputs[0]]} = {computed};")
-    strides = {value: group.strides[value] for value in group.inputs} | {result: layout}
-    return kernel_source(
-        inputs, {"out": result}, strides, result.type.size, [*body, f"out[position] = {names[result]};"]
-    )
+    outputs = {f"out{number}": value for number, value in enumerate(group.outputs)}
+    body += [f"{pointer}[position] = {names[value]};" for pointer, value in outputs.items()]
+    strides = {value: group.strides[value] for value in group.inputs} | dict(layouts)
+    return kernel_source(inputs, outputs, strides, result.type.size, body)
 
 
 def copy_source(source: Value, strides: Strides, target: Value) -> KernelSource:

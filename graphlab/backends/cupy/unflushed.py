@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from graphlab.backends.base import Declined
-from graphlab.backends.cupy.elementwise import TEMPLATED, expression_of
+from graphlab.backends.cupy.elementwise import expression_of
 from graphlab.backends.cupy.source import BLOCK, c_type
+from graphlab.backends.fusion.formulas import FORMULAS
 from graphlab.ir.node import Node, Value
 from graphlab.ir.types import Array, DType, TensorType
 from graphlab.ops.registry import Primitive, operators
@@ -23,7 +24,10 @@ from graphlab.ops.resources import Context
 
 def kernels(compile: Callable[[str], Any]) -> dict[str, Callable[..., Array]]:
     core = operators("core")
-    return {name: partial(_run, compile, found) for name in TEMPLATED if isinstance(found := core[name], Primitive)}
+    found = (core[name] for name in FORMULAS)
+    return {
+        each.name: partial(_run, compile, each) for each in found if isinstance(each, Primitive) and each.is_elementwise
+    }
 
 
 @lru_cache(4096)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphlab.backends.fusion.terms import Term
-from graphlab.ir.types import DType, is_float
+from graphlab.ir.types import DType, is_half
 
 if TYPE_CHECKING:
     from graphlab.backends.native.writer import Writer
@@ -32,11 +32,6 @@ def type_name(dtype: DType, lanes: int = 1) -> str:
     floats = {2: "half", 4: "float", 8: "double"}
     name = floats[dtype.itemsize] if dtype.kind == "f" else "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
     return name if lanes == 1 else f"<{lanes} x {name}>"
-
-
-def is_narrow(dtype: DType) -> bool:
-    """Whether this is float16 or bfloat16, which registers hold as float32."""
-    return dtype.itemsize == 2 and is_float(dtype)
 
 
 class Vector(Term):
@@ -128,7 +123,7 @@ class Vector(Term):
     def astype(self, dtype: DTypeLike) -> Vector:
         """As NumPy casts on x86. For a 16-bit float, the result is float32 that has been rounded to it."""
         old, new = self.dtype, np.dtype(dtype)
-        if is_narrow(new):
+        if is_half(new):
             return self.astype(FLOAT).narrowed(new).widened(new)
         if new == old:
             return self
@@ -183,7 +178,7 @@ class Pointer:
 
     @property
     def _stored(self) -> DType:
-        return np.dtype(f"u{self.dtype.itemsize}") if self.dtype == BOOL or is_narrow(self.dtype) else self.dtype
+        return np.dtype(f"u{self.dtype.itemsize}") if self.dtype == BOOL or is_half(self.dtype) else self.dtype
 
     def __add__(self, offset: Vector | int) -> Pointer:
         offset = offset if isinstance(offset, Vector) else self.writer.constant(offset)
@@ -202,10 +197,10 @@ class Pointer:
             mask = writer.constant(True, BOOL, lanes) if mask is None else mask
             name = "masked.load" if self.lanes == 1 else "masked.gather"
             bits = writer.intrinsic(name, stored, lanes, self, mask, writer.constant(0, stored, lanes))
-        return bits.widened(self.dtype) if is_narrow(self.dtype) else bits.astype(self.dtype)
+        return bits.widened(self.dtype) if is_half(self.dtype) else bits.astype(self.dtype)
 
     def store(self, vector: Vector, mask: Vector | None = None) -> None:
-        bits = vector.narrowed(self.dtype) if is_narrow(self.dtype) else vector.astype(self._stored)
+        bits = vector.narrowed(self.dtype) if is_half(self.dtype) else vector.astype(self._stored)
         if mask is None and self.lanes == 1:
             return self.writer.write(f"store {bits}, {self}, align 1")
         mask = self.writer.constant(True, BOOL, self.lanes) if mask is None else mask

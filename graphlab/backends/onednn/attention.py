@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from graphlab.backends.base import Kernel
-from graphlab.backends.onednn.buffers import FLOAT, Buffer, dense_strides
+from graphlab.backends.base import Kernel, dense_strides
+from graphlab.backends.onednn.buffers import FLOAT, Buffer
 from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.codes import Argument
 from graphlab.backends.onednn.epilogue import as_vector

@@ -1,23 +1,28 @@
-"""The backend itself: groups nodes by oneDNN's patterns, and builds a kernel for each group."""
+"""The backend itself: groups nodes, and gives each group a kernel of oneDNN's or a generated one."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from weakref import WeakKeyDictionary
 
 from graphlab.backends.base import Backend, Call, Declined, Group, Grouping, Kernel, T
+from graphlab.backends.fusion.grouping import fuse
+from graphlab.backends.native.expressions import refusal as refusal_to_generate
 from graphlab.backends.native.flow import Flow
+from graphlab.backends.native.fused import fused_kernel
 from graphlab.backends.native.processor import has_baseline
 from graphlab.backends.native.runner import NativeRunner
-from graphlab.backends.native.threads import WORTH_THREADS
+from graphlab.backends.native.threads import WORTH_THREADS, Team
 from graphlab.backends.onednn.buffers import FLOAT
 from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.fallbacks import direct_kernel
+from graphlab.backends.onednn.integers import BYTES
 from graphlab.backends.onednn.library import library
+from graphlab.backends.onednn.movement import reshape
 from graphlab.backends.onednn.patterns import KERNELS, PATTERNS, OneDnnRules, head_of
 from graphlab.backends.onednn.sinking import sink_dequantize
 from graphlab.backends.stages import NativeCall, Runner
@@ -60,6 +65,21 @@ def _with_blas_threads(threads: int, work: Callable[[], T]) -> T:
         return work()
 
 
+@cache
+def _team(threads: int) -> Team:
+    return Team.of(library().c, threads)
+
+
+def _is_transposing(group: Group) -> bool:
+    """Whether it is a large copy against the grain of memory, which oneDNN does in blocks."""
+    node = group.nodes[-1]
+    if len(group.nodes) > 1 or node.op != "reshape" or node.inputs[0].type.dtype not in (FLOAT, *BYTES):
+        return False
+    source = node.inputs[0]
+    steps = [step for size, step in zip(source.type.shape, group.strides[source], strict=True) if size != 1]
+    return bool(steps) and steps[-1] > 1 and WORTH_THREADS <= source.type.size < 1 << 29
+
+
 class OneDnnBackend(Backend):
     name = "onednn"
     context = Context(backend="onednn")
@@ -70,16 +90,36 @@ class OneDnnBackend(Backend):
         self.flow = Flow() if has_baseline() else None
         self._rules = OneDnnRules()
 
+    @property
+    def team(self) -> Team:
+        """The threads of the plan that is being compiled."""
+        return _team(self.library.get_threads())
+
     def rewrite(self, graph: Graph) -> Graph:
         return sink_dequantize(optimize(graph))
 
     def group(self, graph: Graph) -> Grouping:
-        return Grouping(*match_chains(graph, PATTERNS, self._rules))
+        """oneDNN's products take in what they can, and the generator fuses the rest."""
+        chains, reasons = match_chains(graph, PATTERNS, self._rules)
+        fused = fuse(graph, chains, self._against_generating)
+        for node, *others in chains:
+            if not others and node.op not in KERNELS and reasons[node] == self._rules.against_head(node):
+                reasons[node] = fused.reasons.get(node) or refusal_to_generate(node) or ""
+        return Grouping(fused.groups, {**fused.reasons, **reasons})
+
+    def _against_generating(self, node: Node) -> str | None:
+        is_taken = node.op in KERNELS and not self._rules.against_head(node)
+        return "it runs on oneDNN" if is_taken else refusal_to_generate(node)
 
     def prepare(self, group: Group) -> Kernel:
         head = head_of(group.nodes)
+        if _is_transposing(group):
+            with suppress(Declined):
+                return reshape(KernelBuilder(group), head)
+        if not any(map(self._against_generating, group.nodes)):
+            return replace(fused_kernel(group, self.team), backend=self.name)
         if refusal := self._rules.against_head(head):
-            raise Declined(refusal)
+            raise Declined(refusal if head.op in KERNELS else refusal_to_generate(head))
         builder = KernelBuilder(group)
         if _work(head) >= WORTH_THREADS or self.library.get_threads() == 1:
             return KERNELS[head.op](builder, head)

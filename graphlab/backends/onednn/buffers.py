@@ -9,19 +9,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from graphlab.backends.base import Strides, is_dense, row_major
+from graphlab.backends.base import Strides, dense_strides, is_dense
 from graphlab.backends.onednn.primitives import Descriptor
 from graphlab.ir.node import Value
 from graphlab.ir.types import Array, DType, Shape
 
 FLOAT = np.dtype(np.float32)
 _NOWHERE = 64
-
-
-def dense_strides(shape: Shape, order: Sequence[int]) -> Strides:
-    """The strides that lay the axes out in ``order``, outermost first."""
-    strides = dict(zip(order, row_major(tuple(shape[axis] for axis in order)), strict=True))
-    return tuple(strides[axis] for axis in range(len(shape)))
 
 
 def channels_last(shape: Shape) -> Strides:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from graphlab.backends.base import Kernel
-from graphlab.backends.onednn import attention, convolution, elementwise, matmul, movement, normalization, pooling
+from graphlab.backends.onednn import attention, convolution, matmul, normalization, pooling
 from graphlab.backends.onednn.buffers import FLOAT
 from graphlab.backends.onednn.builder import KernelBuilder
-from graphlab.backends.onednn.elementwise import running_input
 from graphlab.backends.onednn.epilogue import ACTIVATIONS, ARITHMETIC
 from graphlab.backends.onednn.integers import BYTES, Encoding, IntegerWeights, against_int8
 from graphlab.backends.onednn.invalid import can_notice
@@ -16,7 +15,6 @@ from graphlab.ir.node import Node
 from graphlab.ir.origins import name_of, operator_of
 from graphlab.passes.chains import Chain, optional, up_to
 
-_COARSE = ("elu", "softplus", "log_softmax")
 ELEMENTWISE = ("batch_norm", *ARITHMETIC, *ACTIVATIONS, "quantize")
 _POST_OPS = (up_to(7, *ELEMENTWISE),)
 
@@ -31,16 +29,8 @@ KERNELS: Mapping[str, Callable[[KernelBuilder, Node], Kernel]] = {
     "avg_pool": pooling.pooling,
     "max_pool_gradient": pooling.pooling_gradient,
     "avg_pool_gradient": pooling.pooling_gradient,
-    "sum": pooling.reduction,
-    "mean": pooling.reduction,
-    "softmax": normalization.softmax,
-    "layer_norm": normalization.layer_norm,
     "batch_norm_training": normalization.batch_norm_training,
     "batch_norm_gradient": normalization.batch_norm_gradient,
-    "concat": movement.concat,
-    "reshape": movement.reshape,
-    "prelu": elementwise.prelu,
-    **dict.fromkeys((*ELEMENTWISE, "dequantize"), elementwise.elementwise),
 }
 
 _FUSIONS = (
@@ -49,17 +39,16 @@ _FUSIONS = (
     Chain(
         ("integer_matmul",), (optional("cast"), *_POST_OPS), bridges=("dequantize", "reshape"), feeders=("dequantize",)
     ),
-    Chain((*ELEMENTWISE, "dequantize"), (up_to(7, *ELEMENTWISE),), bridges=("dequantize",), feeders=("dequantize",)),
 )
 PATTERNS = (*_FUSIONS, Chain(tuple(op for op in KERNELS if not any(op in chain.heads for chain in _FUSIONS))))
 
-SMALL = 2048
-"""On fewer elements than this, an elementwise operator or a reduction is quicker in NumPy."""
-_ANY_DTYPE = ("max_pool", "concat", "reshape", "quantize")
-_KEEP_NAN = {*ARITHMETIC, "conv", "conv_transpose", "matmul", "batch_norm", "avg_pool", "place", "concat", "reshape"}
+_ANY_DTYPE = ("max_pool", "reshape", "quantize")
+_KEEP_NAN = {*ARITHMETIC, "conv", "conv_transpose", "matmul", "batch_norm", "avg_pool", "place", "reshape"}
 _EITHER_SIDE = ("add", "subtract", "multiply")
 _WIDEST_STEP = 4096
 _LARGEST = 2**31 - 1
+_LONGEST_SUM = 1 << 17
+"""oneDNN's batch norm adds up its statistics in float32, one term at a time in each lane, which drifts on more."""
 
 
 def head_of(nodes: Sequence[Node]) -> Node:
@@ -106,27 +95,14 @@ class OneDnnRules:
     """The limits of oneDNN's kernels that the patterns do not show."""
 
     def against_head(self, node: Node) -> str | None:
-        if node.op in _COARSE:
-            return f"for {operator_of(node)}, oneDNN loses the precision of results near zero"
         if node.op not in KERNELS:
             return f"oneDNN has no kernel for {operator_of(node)}"
         if refusal := _against_types(node):
             return refusal
         if "window" in node.attrs and (refusal := _against_window(node)):
             return refusal
-        if node.op == "sum" and node.inputs[0].type.size < SMALL:
-            return f"{operator_of(node)} on so few elements is quicker in NumPy"
-        if node.op not in (*ELEMENTWISE, "dequantize"):
-            return None
-        if node.inputs.count(node.inputs[0]) > 1 and node.op not in ("multiply", "batch_norm"):
-            return f"{name_of(node)} reads one tensor twice"
-        start = running_input(node)
-        if start.type.size < SMALL and node.op != "batch_norm":
-            return f"{operator_of(node)} on so few elements is quicker in NumPy"
-        if start.type.size < node.outputs[0].type.size:
-            return f"for {operator_of(node)}, oneDNN needs an input of its result's shape"
-        if start is not node.inputs[0] and node.op not in _EITHER_SIDE:
-            return f"for {operator_of(node)}, oneDNN needs a first input that is computed, and of its result's shape"
+        if node.op == "batch_norm_training" and node.inputs[0].type.size > _LONGEST_SUM * node.inputs[1].type.size:
+            return "oneDNN's sums of so many elements would drift"
         return None
 
     def against_link(self, chain: Sequence[Node], node: Node) -> str | None:

@@ -1,29 +1,22 @@
-"""Pooling and its gradients, and the reductions that are pooling over whole axes."""
+"""Pooling and its gradients."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from graphlab.backends.base import Declined, Kernel
-from graphlab.backends.onednn.buffers import FLOAT, Buffer, channels_last, dense_strides
+from graphlab.backends.onednn.buffers import FLOAT, Buffer, channels_last
 from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.codes import Algorithm, Argument, Propagation
 from graphlab.backends.onednn.convolution import as_image
 from graphlab.backends.onednn.primitives import DnnlPrimitive
 from graphlab.ir.node import Node
-from graphlab.ir.origins import operator_of
-from graphlab.ir.types import Array
 from graphlab.ops.windows import Window
 
 _WIDEST_WINDOW = 1024
 _LOWEST = np.finfo(FLOAT).min
-_BLOCK = 256
-"""oneDNN adds one term at a time in float32, so a sum of more than a few such blocks is taken block by block."""
-_LONGEST_ROW = 4096
-"""Beyond this, NumPy's pairwise sum of a contiguous row is as quick and more accurate."""
 
 
 def _algorithm(node: Node) -> Algorithm:
@@ -85,60 +78,4 @@ def pooling_gradient(builder: KernelBuilder, node: Node) -> Kernel:
         builder.run(forward, {Argument.SOURCE: source, Argument.DESTINATION: maxima, Argument.WORKSPACE: places})
         _check_maxima(builder, forward, maxima)
     builder.run(primitive, arguments)
-    return builder.finish(primitive)
-
-
-def _means(builder: KernelBuilder, source: Buffer, result: Buffer, length: int) -> DnnlPrimitive:
-    """Of each ``length`` places along the middle one of three axes. Zeros fill up the last."""
-    window = Window.of([length, 1], [length, 1], pads=[(0, -source.shape[1] % length), (0, 0)])
-    source, result = (
-        as_image(builder, buffer.viewed_as((*buffer.shape[:2], 1, buffer.shape[2])).transpose((0, 3, 1, 2)))
-        for buffer in (source, result)
-    )
-    return _pool(builder, Algorithm.AVERAGE_WITH_PADDING, source, result, window)
-
-
-def sum_in_blocks(builder: KernelBuilder, source: Buffer, result: Buffer, divisor: int) -> DnnlPrimitive:
-    """The sum along the middle one of three axes, over ``divisor``."""
-
-    def finish(means: Array, out: Array) -> None:
-        out[...] = (means.sum(1, np.float64, keepdims=True) * _BLOCK).astype(FLOAT) / np.float32(divisor)
-
-    outer, length, inner = source.shape
-    means = builder.temporary((outer, -(-length // _BLOCK), inner))
-    primitive = _means(builder, source, means, _BLOCK)
-    builder.compute(finish, means, result)
-    return primitive
-
-
-def reduction(builder: KernelBuilder, node: Node) -> Kernel:
-    """A sum or mean over axes that lie next to each other in memory."""
-    source = builder.input(node.inputs[0])
-    order = source.order
-    reduced = [place for place, axis in enumerate(order) if axis in node.attrs["axes"] and source.shape[axis] > 1]
-    sizes = [source.shape[axis] for axis in order]
-    start, stop = (reduced[0], reduced[-1] + 1) if reduced else (0, 0)
-    outer, length, inner = math.prod(sizes[:start]), math.prod(sizes[start:stop]), math.prod(sizes[stop:])
-    if not source.is_dense or length == 1 or outer * inner != node.outputs[0].type.size:
-        raise Declined(f"for {operator_of(node)}, oneDNN is quick only over axes that lie together in memory")
-    if inner == 1 and length > _LONGEST_ROW:
-        raise Declined(f"NumPy's {node.op} of a long row is as quick, and more accurate")
-    result = builder.output(node.outputs[0], dense_strides(node.outputs[0].type.shape, order))
-    source = source.transpose(order).viewed_as((outer, length, inner))
-    result = result.transpose(order).viewed_as((outer, 1, inner))
-    if inner == 1:
-        source, result = source.viewed_as((outer, length)), result.viewed_as((outer, 1))
-        algorithm = Algorithm.SUM if node.op == "sum" else Algorithm.MEAN
-        primitive = DnnlPrimitive.of("reduction", algorithm, source.descriptor, result.descriptor, 0.0, 0.0)
-        builder.run(primitive, {Argument.SOURCE: source, Argument.DESTINATION: result})
-    elif length > 4 * _BLOCK:
-        primitive = sum_in_blocks(builder, source, result, length if node.op == "mean" else 1)
-    elif node.op == "mean":
-        primitive = _means(builder, source, result, length)
-    else:
-        ones = Buffer.holding(np.ones((1, 1, length), FLOAT))
-        primitive = DnnlPrimitive.of("matmul", ones.descriptor, source.descriptor, None, result.descriptor)
-        builder.run(primitive, {Argument.SOURCE: ones, Argument.WEIGHTS: source, Argument.DESTINATION: result})
-    if primitive.is_reference:
-        raise Declined(f"oneDNN has no quick {node.op} for these shapes")
     return builder.finish(primitive)

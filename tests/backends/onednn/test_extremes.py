@@ -15,7 +15,7 @@ from graphlab.ops.attention import attention
 from graphlab.ops.tensor import apply, apply_many
 from graphlab.runtime.frame import Frame
 from graphlab.runtime.plan import Plan
-from tests.backends.onednn.cases import ACTIVATIONS, Case, fuzz, ran_on_onednn, sizes, steps_of, windows
+from tests.backends.onednn.cases import ACTIVATIONS, Case, fuzz, sizes, steps_of, windows
 from tests.backends.onednn.test_kernels import convolution_shapes, weights
 from tests.core_graphs import evaluate, graph_of
 from tests.onnx_text import graph_from
@@ -251,9 +251,8 @@ def test_a_loop_redoes_a_step_from_the_slice_that_it_reads_in_place(rng):
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-def test_a_processor_that_cannot_tell_runs_in_numpy_whatever_may_lose_a_nan(monkeypatch):
+def test_a_processor_that_cannot_tell_keeps_from_onednn_whatever_may_lose_a_nan(monkeypatch):
     monkeypatch.setattr(patterns, "can_notice", lambda: False)
     x = np.ones((1, 1, 64, 64), "f4")
     steps = steps_of(Plan(graph_of(after_a_product(core.relu), x), get_backend("onednn")), [x])
-    assert ran_on_onednn(steps, "conv")
-    assert not ran_on_onednn(steps, "relu")
+    assert [node.op for node in steps[0].nodes] == ["conv"] and steps[1].kernel.launches
