@@ -218,7 +218,11 @@ class Attribution:
     def _chain(self, node: Node, address: Address) -> HiddenChain:
         found, waiting = {node}, [node]
         while waiting:
-            new = set(self._unseen_producers(waiting.pop(), self.side.recomputed)) - found
+            reader = waiting.pop()  # What it reads through a rounding is seen, whatever lies before that.
+            rounded = {
+                value.producer for value in reader.inputs if (reader, (value, address[1])) in self.side.roundings
+            }
+            new = set(self._unseen_producers(reader, self.side.recomputed)) - found - rounded
             found |= new
             waiting += new
         nodes = sorted(found, key=self.nesting.index.__getitem__)

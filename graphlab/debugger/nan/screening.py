@@ -1,15 +1,18 @@
-"""One quick run that looks only at what the steps store. It clears a healthy model without recomputing anything.
+"""One quick run that looks only at what the steps store. It clears a healthy model without recomputing any product.
 
 A NaN or an infinity inside a fused step either reaches that step's result, or meets a node that drops it. So the run
-is healthy if every stored number is moderate, and no fused step holds such a node.
+is healthy if every stored number is moderate, and no fused step holds such a node. A step of elementwise operators
+may hold any, as in ``x / inf``, so the values inside it are recomputed.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from graphlab.backends.native.expressions import refusal
 from graphlab.debugger.nan.experiments import is_finite
 from graphlab.debugger.replay.evaluation import peek_stream
 from graphlab.debugger.replay.nesting import is_recorded_backward
@@ -17,10 +20,12 @@ from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node
 from graphlab.ir.types import Array, is_float
 from graphlab.ops.registry import Primitive
+from graphlab.ops.resources import call_kernel
 from graphlab.passes.lower import Lowering
 from graphlab.passes.prune import prune
 from graphlab.runtime.frame import Visit
 from graphlab.runtime.plan import Feeds, Plan
+from graphlab.runtime.program import Step
 from graphlab.runtime.stretch import Stretch
 
 _MASK = -1e30
@@ -43,6 +48,8 @@ def stored_if_healthy(plan: Plan, feeds: Feeds) -> int:
             count += bool(value.type.size)
             if not _is_moderate(visit.frame.array(value)):
                 raise _Suspect
+        if _is_recomputed(visit.step) and not all(map(_is_moderate, _swallowed(visit))):
+            raise _Suspect
 
     if plan.backend.context.device != "cpu" or not all(map(_is_moderate, feeds.values())):
         return 0
@@ -54,6 +61,20 @@ def stored_if_healthy(plan: Plan, feeds: Feeds) -> int:
     except (_Suspect, GraphlabError):
         return 0
     return count
+
+
+def _is_recomputed(step: Step) -> bool:
+    return len(step.nodes) > 1 and not any(map(refusal, step.nodes))
+
+
+def _swallowed(visit: Visit) -> Iterator[Array]:
+    known = {value: visit.frame.array(value) for value in (*visit.step.inputs, *visit.step.outputs)}
+    for node in visit.step.nodes:
+        if node.outputs[0] not in known:
+            assert isinstance(node.operator, Primitive)
+            inputs, types = [known[value] for value in node.inputs], [node.outputs[0].type]
+            (known[node.outputs[0]],) = call_kernel(node.operator, node.attrs, inputs, types)
+            yield known[node.outputs[0]]
 
 
 def _is_moderate(array: Array) -> bool:
@@ -85,7 +106,8 @@ def _may_hide(plan: Plan, stretch: Stretch) -> bool:
     alone = set()
     for program in programs:
         programs += [body for step in program.steps for body in step.bodies]
-        alone |= {(step.nodes[0].op, step.origins) for step in program.steps if len(step.nodes) == 1}
+        seen = (step for step in program.steps if len(step.nodes) == 1 or _is_recomputed(step))
+        alone |= {(node.op, node.origin) for step in seen for node in step.nodes}
     kept = {node.origin for node in prune(lowered).walk()}
     return any(
         node.origin not in kept or (_drops_values(node) and (node.op, node.origin) not in alone)

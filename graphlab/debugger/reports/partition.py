@@ -141,12 +141,16 @@ def partition_by_plan(plan: Plan, inputs: Any) -> Partition:
     subgraphs: dict[frozenset[Node], Subgraph] = {}
     reasons: dict[Node, list[str]] = {}
     steps: dict[Node, list[Step]] = {}
-    for program, step in all_steps([stretch.program for stretch in stretches]):
+    planned = list(all_steps([stretch.program for stretch in stretches]))
+    for _, step in planned:
+        for node in step.origins:
+            steps.setdefault(node, []).append(step)
+    for program, step in planned:
         nodes = sorted(step.origins, key=position.__getitem__)
         if nodes and step.kernel and step.kernel.backend != "numpy" and not any(map(is_control, nodes)):
+            if len(nodes) == 1 and _is_mostly_declined(steps[nodes[0]]):
+                continue
             subgraphs.setdefault(frozenset(nodes), Subgraph(nodes, step.kernel.backend, step.kernel.name))
-        for node in nodes:
-            steps.setdefault(node, []).append(step)
         for core in step.nodes:
             if step.kernel and not _is_internal(core) and (ending := program.reasons.get(core)):
                 for node in filterfalse(is_control, core.origin):
@@ -224,6 +228,11 @@ def _refusals(node: Node, steps: Sequence[Step]) -> Iterator[str]:
         yield _about(declined[0].origins, declined[0].declined or "")
     if any(step.declined != declined[0].declined for step in declined):
         yield f"{node.label} has smaller steps that were declined for other reasons"
+
+
+def _is_mostly_declined(steps: Sequence[Step]) -> bool:
+    kernel = max((step for step in steps if step.kernel), key=_work).kernel
+    return kernel is not None and kernel.backend == "numpy"
 
 
 def _work(step: Step) -> int:

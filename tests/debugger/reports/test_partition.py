@@ -61,9 +61,9 @@ def test_a_node_of_many_steps_gives_the_reason_for_its_largest(backend):
     y = gl.sym.linalg_gemm(*map(gl.sym.var, "abc"), alpha=2, beta=3, name="gemm")
     why = gl.partition(y, dict.fromkeys("abc", np.eye(40))).why("gemm")
     assert why == "gemm: float64 is not supported by oneDNN for a part of linalg_gemm"
-    graph = graph_from("(double[40, 40] x) => (y) { y = ReduceLogSum(x) }")
-    first, second = gl.partition(graph, {"x": np.eye(40)}).why("y").splitlines()[-2:]
-    assert first == "y: float64 is not supported by oneDNN for a part of ReduceLogSum" and "smaller steps" in second
+    graph = graph_from('(double[1, 4, 4] x) => (y) { y = Einsum<equation="aii,aij->aj">(x, x) }')
+    first, second = gl.partition(graph, {"x": np.ones((1, 4, 4))}).why("y").splitlines()[-2:]
+    assert first == "y: float64 is not supported by oneDNN for a part of Einsum" and "smaller steps" in second
 
 
 def test_a_saved_fused_node_points_to_the_nodes_inside_it(backend):

@@ -82,10 +82,11 @@ def test_what_follows_an_interpreted_loop_is_counted_and_what_is_in_it_is_grante
                 longer = Concat<axis=0>(h, r)
             }>
             wide = Concat<axis=0>(loop, loop, loop, loop)
-            y = Add(wide, z)
+            shares = Softmax(wide)
+            y = Add(shares, z)
         }"""
     )
     report = gl.resources(graph, {"x": np.ones(1024, "f"), "z": [1]})
     large = {holder.name: holder.bytes for holder in report.live_at_peak if holder.bytes >= MEGABYTE}
-    assert large == {"loop": MEGABYTE, "wide": 4 * MEGABYTE, "y": 4 * MEGABYTE}
+    assert large == {"loop": MEGABYTE, "wide": 4 * MEGABYTE, "shares": 4 * MEGABYTE}
     assert {request.kind for request in report.requests("noise")} == {"parallel_random"}
