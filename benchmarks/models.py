@@ -102,6 +102,52 @@ def minilm() -> Path:
     return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
 
 
+def speech(batch: int) -> dict[str, np.ndarray]:
+    """Thirty seconds, as a spectrogram."""
+    return {"input_features": np.random.default_rng(0).normal(size=(batch, 80, 3000)).astype(np.float32)}
+
+
+def t5_tokens(batch: int) -> dict[str, np.ndarray]:
+    return {name: array for name, array in tokens(batch).items() if name != "token_type_ids"}
+
+
+def _export_encoder(module, inputs: dict[str, np.ndarray], path: Path) -> None:
+    """With the exporter's default settings, for these shapes."""
+    import torch
+
+    class Encoder(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = module
+
+        def forward(self, *arrays):
+            return self.model(**dict(zip(inputs, arrays, strict=True))).last_hidden_state
+
+    examples = tuple(map(torch.from_numpy, inputs.values()))
+    torch.onnx.export(Encoder().eval(), examples, path, input_names=list(inputs), external_data=False, verbose=False)
+
+
+@cached
+def dinov2(path: Path) -> None:
+    from transformers import AutoModel
+
+    _export_encoder(AutoModel.from_pretrained("facebook/dinov2-small"), images(1), path)
+
+
+@cached
+def t5_encoder(path: Path) -> None:
+    from transformers import T5EncoderModel
+
+    _export_encoder(T5EncoderModel.from_pretrained("google-t5/t5-small", attn_implementation="eager"), t5_tokens(1), path)
+
+
+@cached
+def whisper_encoder(path: Path) -> None:
+    from transformers import WhisperModel
+
+    _export_encoder(WhisperModel.from_pretrained("openai/whisper-tiny").encoder, speech(1), path)
+
+
 def _quantize_with_onnxruntime(path: Path, reduce_range: bool) -> None:
     """QDQ with uint8 activations, which onnxruntime runs fastest, and with the batch norms folded first."""
     from onnxruntime import quantization

@@ -10,7 +10,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -130,6 +130,15 @@ class Writer:
         self.write(f"br {condition}, label %{inside}, label %{after}\n{inside}:")
         yield
         self.write(f"br label %{after}\n{after}:")
+
+    @contextmanager
+    def repeat(self, condition: Callable[[], Vector]) -> Iterator[None]:
+        """As ``while``."""
+        test = self._label()
+        self.write(f"br label %{test}\n{test}:")
+        with self.when(condition()):
+            yield
+            self.write(f"br label %{test}\n{self._label()}:")
 
     @contextmanager
     def loop(self, start: Vector | int, stop: Vector | int, step: Vector | int = 1) -> Iterator[Vector]:
