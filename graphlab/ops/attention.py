@@ -2,37 +2,105 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
 from graphlab.ir.errors import ShapeError
 from graphlab.ir.types import Array, TensorType
 from graphlab.ops.autodiff import gradient_of
+from graphlab.ops.elementwise import isnan, where
 from graphlab.ops.normalization import softmax
 from graphlab.ops.registry import primitive
 from graphlab.ops.resources import Context
 from graphlab.ops.rules import broadcast_shapes, shared_dtype, working_dtype
+from graphlab.ops.shaping import repeat
 from graphlab.ops.tensor import Tensor, apply
 
 
-def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
-    """``softmax(query @ key.mT * scale + mask) @ value``, on ``(..., length, features)`` with the same leading axes."""
-    return apply("attention", query, key, value, *([] if mask is None else [mask]), scale=scale)
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    *,
+    allowed: Tensor | None = None,
+    fill: float = -np.inf,
+    emptied: Tensor | None = None,
+    clears_nan: bool = False,
+) -> Tensor:
+    """``softmax(query @ key.mT * scale + mask) @ value``, on ``(..., heads, length, features)``.
+
+    With fewer heads of keys and values, each serves a group of the query's. A score that is not ``allowed`` becomes
+    ``fill`` before the mask is added. The softmax becomes zero in the ``emptied`` rows, and with ``clears_nan`` in
+    those where it is NaN.
+    """
+    given = {"allowed": allowed, "mask": mask, "emptied": emptied}
+    masks = {role: tensor for role, tensor in given.items() if tensor is not None}
+    attrs = {"scale": scale, "roles": tuple(masks), "fill": fill, "clears_nan": clears_nan}
+    return apply("attention", query, key, value, *masks.values(), **attrs)
 
 
-def _infer(query: TensorType, key: TensorType, value: TensorType, *mask: TensorType, scale: float) -> TensorType:
-    scores = (*query.shape[:-1], key.shape[-2])
-    fits = key.shape == (*query.shape[:-2], value.shape[-2], query.shape[-1]) and value.shape[:-1] == key.shape[:-1]
-    if not fits or broadcast_shapes(scores, *(item.shape for item in mask)) != scores:
-        raise ShapeError(f"cannot attend with {', '.join(str(item.shape) for item in (query, key, value, *mask))}")
-    return TensorType((*query.shape[:-1], value.shape[-1]), shared_dtype(query, key, value, *mask, kinds="f"))
+def _infer(
+    query: TensorType, key: TensorType, value: TensorType, *masks: TensorType, roles: tuple[str, ...], **_: Any
+) -> TensorType:
+    given = dict(zip(roles, masks, strict=True))
+    scores, heads = (*query.shape[:-1], key.shape[-2]), key.shape[-3:-2]
+    fits = key.shape == (*query.shape[:-3], *heads, value.shape[-2], query.shape[-1]) and key.ndim == query.ndim
+    fits = fits and value.shape[:-1] == key.shape[:-1] and broadcast_shapes(scores, *(x.shape for x in masks)) == scores
+    is_grouped = fits and heads != query.shape[-3:-2]
+    if not fits or (is_grouped and (not heads[0] or query.shape[-3] % heads[0])):
+        raise ShapeError(f"cannot attend with {', '.join(str(item.shape) for item in (query, key, value, *masks))}")
+    added = [given["mask"]] if "mask" in given else []
+    return TensorType((*query.shape[:-1], value.shape[-1]), shared_dtype(query, key, value, *added, kinds="f"))
 
 
-def _kernel(context: Context, query: Array, key: Array, value: Array, *mask: Array, scale: float) -> Array:
-    scores = sum(mask, query.astype(working_dtype(query.dtype), copy=False) @ key.swapaxes(-1, -2) * scale)
-    weights = context.xp.exp(scores - scores.max(axis=-1, keepdims=True)) if scores.size else scores
-    return weights / weights.sum(axis=-1, keepdims=True) @ value
+def _kernel(
+    context: Context,
+    query: Array,
+    key: Array,
+    value: Array,
+    *masks: Array,
+    scale: float,
+    roles: tuple[str, ...],
+    fill: float,
+    clears_nan: bool,
+) -> Array:
+    xp, given = context.xp, dict(zip(roles, masks, strict=True))
+    if key.shape[:-2] != query.shape[:-2]:
+        key, value = (xp.repeat(x, query.shape[-3] // key.shape[-3], -3) for x in (key, value))
+    scores = query.astype(working_dtype(query.dtype), copy=False) @ key.swapaxes(-1, -2) * scale
+    scores = xp.where(given["allowed"], scores, scores.dtype.type(fill)) if "allowed" in given else scores
+    scores = scores + given["mask"] if "mask" in given else scores
+    weights = xp.exp(scores - scores.max(axis=-1, keepdims=True)) if scores.size else scores
+    weights, zero = weights / weights.sum(axis=-1, keepdims=True), scores.dtype.type(0)
+    weights = xp.where(given["emptied"], zero, weights) if "emptied" in given else weights
+    return (xp.where(xp.isnan(weights), zero, weights) if clears_nan else weights) @ value
 
 
-def _definition(query: Tensor, key: Tensor, value: Tensor, *mask: Tensor, scale: float) -> Tensor:
-    return softmax(sum(mask, query @ key.mT * scale)) @ value
+def spelled_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *masks: Tensor,
+    scale: float,
+    roles: tuple[str, ...],
+    fill: float,
+    clears_nan: bool,
+    matmul: Callable[[Tensor, Tensor], Tensor] = operator.matmul,
+) -> Tensor:
+    """The operator in simpler ones."""
+    given = dict(zip(roles, masks, strict=True))
+    if key.shape[:-2] != query.shape[:-2]:
+        key, value = (repeat(x, query.shape[-3] // key.shape[-3], -3) for x in (key, value))
+    scores = matmul(query, key.mT) * scale
+    scores = where(given["allowed"], scores, fill) if "allowed" in given else scores
+    weights = softmax(scores + given["mask"] if "mask" in given else scores)
+    weights = where(given["emptied"], 0, weights) if "emptied" in given else weights
+    return matmul(where(isnan(weights), 0, weights) if clears_nan else weights, value)
 
 
-primitive("attention", _kernel, _infer, gradient=gradient_of(_definition))
+primitive("attention", _kernel, _infer, gradient=gradient_of(spelled_attention))

@@ -64,6 +64,7 @@ from graphlab.ops.elementwise import (
 from graphlab.ops.indexing import argsort, gather, indices_along, nonzero, pad, scatter, take_along_axis
 from graphlab.ops.interpolation import resample, roi_align
 from graphlab.ops.normalization import batch_norm, batch_norm_training, layer_norm, log_softmax, softmax
+from graphlab.ops.packing import dequantize_packed, unpacked
 from graphlab.ops.pooling import avg_pool, max_pool, max_pool_positions
 from graphlab.ops.quantization import dequantize, integer_matmul, quantize
 from graphlab.ops.reductions import argmax, argmin, cumprod, cumsum, highest, lowest

@@ -50,6 +50,12 @@ class _Expression:
         self.nodes[node] = None
         return node.inputs
 
+    def look_through(self, views: _Expression) -> None:
+        """Take these nodes too, as far as nothing else reads them. The others stay for their readers."""
+        for node in views.nodes:
+            if all(reader in self.nodes for reader in node.outputs[0].consumers):
+                self.nodes[node] = None
+
     def without_scalar(self, value: Value, op: str) -> tuple[Value, float]:
         """The two sides of ``x + number`` or the like, in either order."""
         first, second = self.take(value, op)
@@ -162,21 +168,97 @@ def _gelu_tanh(match: _Expression, x: Value, curve: Value) -> Replacement:
 
 def _attention(match: _Expression, result: Value) -> Replacement:
     def is_scores(value: Value) -> bool:
-        return value.type == weights.type and _made_by(_Expression().scaled(value)[0], "matmul")
+        inner = _unfilled(_Expression(), value)[0]
+        return value.type == weights.type and _made_by(_Expression().scaled(inner)[0], "matmul")
 
     weights, values = match.take(result, "matmul")
+    emptied, clears_nan, mask = None, False, None
+    if _made_by(weights, "where"):
+        emptied, zero, softmax = match.take(weights, "where")
+        _require(_scalar(zero) == 0 and softmax.type == weights.type)
+        if clears_nan := _made_by(emptied, "isnan") and softmax in _Expression().take(emptied, "isnan"):
+            match.take(emptied, "isnan")
+            emptied = None
+        _require(emptied is None or emptied.type.shape[-1:] in ((), (1,)))
+        weights = softmax
     (scores,) = match.take(weights, "softmax")
     _require(weights.producer and weights.producer.attrs["axis"] == weights.type.ndim - 1)
-    mask = None
     if _made_by(scores, "add"):
         mask, scores = _either_order(match, scores, "add", is_scores)
+    scores, condition, is_allowed, fill = _unfilled(match, scores)
     product, scale = match.scaled(scores)
     (query, first), (keys, second) = (
         match.scaled(value) if len(value.consumers) == 1 else (value, 1.0) for value in match.take(product, "matmul")
     )
-    _require(query.type.shape[:-2] == keys.type.shape[:-2] == values.type.shape[:-2] and product.type == weights.type)
-    scale *= first * second
-    return lambda get: core.attention(get(query), get(keys).mT, get(values), get(mask) if mask else None, scale)
+    heads = keys.type.shape[:-2]
+    _require(product.type == weights.type and query.type.shape[:-2] == product.type.shape[:-2])
+    _require(heads == values.type.shape[:-2] and heads in (query.type.shape[:-2], (*query.type.shape[:-3], 1)))
+    _require(keys.type.ndim == query.type.ndim)
+    untransposed = _untransposed(match, keys)
+    grouped = _unrepeated(match, untransposed, values) if untransposed else None
+
+    def replacement(get: Callable[[Value], Tensor]) -> Tensor:
+        key, value = get(untransposed) if untransposed else get(keys).mT, get(values)
+        key, value = (get(part).squeeze(-3) for part in grouped) if grouped else (key, value)
+        allowed = None if condition is None else get(condition) if is_allowed else ~get(condition)
+        masks = {"allowed": allowed, "emptied": get(emptied) if emptied else None}
+        whole = scale * first * second
+        return core.attention(
+            get(query), key, value, get(mask) if mask else None, whole, fill=fill, clears_nan=clears_nan, **masks
+        )
+
+    return replacement
+
+
+def _unfilled(match: _Expression, value: Value) -> tuple[Value, Value | None, bool, float]:
+    """``where(condition, scores, number)`` in either order: the scores, the condition, whether it keeps, the number."""
+    if _made_by(value, "where"):
+        condition, yes, no = _Expression().take(value, "where")
+        for scores, fill in ((yes, _scalar(no)), (no, _scalar(yes))):
+            if fill is not None and scores.type == value.type:
+                match.take(value, "where")
+                return scores, condition, scores is yes, fill
+    return value, None, True, -math.inf
+
+
+def _untransposed(match: _Expression, value: Value) -> Value | None:
+    """What has had its last two axes swapped, perhaps with the others merged meanwhile, as PyTorch's exporter does."""
+    attempt, (*batch, rows, columns) = _Expression(), value.type.shape
+    inner = attempt.take(value, "reshape")[0] if _made_by(value, "reshape") else value
+    rank = inner.type.ndim
+    if not (inner.producer and inner.producer.attrs.get("axes") == (*range(rank - 2), rank - 1, rank - 2)):
+        return None
+    if not _made_by(inner, "transpose") or inner.type.shape[-2:] != (rows, columns):
+        return None
+    (source,) = attempt.take(inner, "transpose")
+    if source.type.shape != (*batch, columns, rows) and _made_by(source, "reshape"):
+        (source,) = attempt.take(source, "reshape")
+    if source.type.shape != (*batch, columns, rows):
+        return None
+    match.look_through(attempt)
+    return source
+
+
+def _unrepeated(match: _Expression, *repeats: Value) -> list[Value] | None:
+    """Keys and values from before each head was repeated, as ``(..., heads, 1, length, features)``."""
+    attempt, sources = _Expression(), []
+    for value in repeats:
+        if value.type.ndim < 3 or not _made_by(value, "reshape"):
+            return None
+        (spread,) = attempt.take(value, "reshape")
+        if not _made_by(spread, "broadcast_to"):
+            return None
+        (source,) = attempt.take(spread, "broadcast_to")
+        (*batch, _, length, features), heads = value.type.shape, spread.type.shape[-4:-3]
+        if spread.type.shape != (*batch, *heads, *spread.type.shape[-3:-2], length, features) or not heads:
+            return None
+        if source.type.shape != (*batch, *heads, 1, length, features):
+            return None
+        sources.append(source)
+    if len({source.type.shape[-4] for source in sources}) > 1:
+        return None
+    match.look_through(attempt)
+    return sources
 
 
 _PATTERNS = {"add": _layer_norm, "multiply": _gated, "divide": _gelu, "matmul": _attention}

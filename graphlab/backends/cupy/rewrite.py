@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
 from graphlab.ir.types import Shape, TensorType, is_half
 from graphlab.ops import core
+from graphlab.ops.attention import spelled_attention
 from graphlab.ops.core import Tensor, Window
 from graphlab.ops.registry import Primitive
 from graphlab.ops.replay import Replay
@@ -93,17 +95,13 @@ def _batch_norm(x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: 
     return (x - mean.along(1, x.ndim)) * factor.along(1, x.ndim) + bias.along(1, x.ndim)
 
 
-def _attention(query: Tensor, key: Tensor, value: Tensor, *mask: Tensor, scale: float) -> Tensor:
-    return _matmul(core.softmax(sum(mask, _matmul(query, key.mT) * scale)), value)
-
-
 _EXPANSIONS: dict[str, Any] = {
     "matmul": _matmul,
     "conv": _conv,
     "conv_transpose": _conv_transpose,
     "conv_weight_gradient": _conv_weight_gradient,
     "batch_norm": _batch_norm,
-    "attention": _attention,
+    "attention": partial(spelled_attention, matmul=_matmul),
 }
 _WHOLE = {"softmax", "log_softmax", "layer_norm", "max_pool", "avg_pool", "max_pool_gradient", "avg_pool_gradient"}
 

@@ -86,6 +86,16 @@ def exp(x: Vector) -> Vector:
     return vanishes.select(x.literal(0), rest.times_plus(half, half) * _power_of_two(n - (n >> 1)))
 
 
+def exp_of_nonpositive(x: Vector) -> Vector:
+    """For the terms of a softmax, the largest of which is 1. What would be subnormal is zero."""
+    x = x.at_least(-88)  # Whose power of two has the bits of zero.
+    shifted = x.times_plus(1 / math.log(2), _ROUNDER + 127)
+    n = shifted - (_ROUNDER + 127)
+    r = n.times_plus(-_LN2_LOW, n.times_plus(-_LN2_HIGH, x))
+    result: Vector = _polynomial(r, (1, 1, *_EXP)) * (shifted.view(np.int32) << 23).view(FLOAT)
+    return result
+
+
 def _bounded_expm1(x: Vector) -> Vector:
     """For ``x`` within ±87."""
     n, rest = _split_exp(x)

@@ -188,6 +188,9 @@ class Pointer:
     def view(self, dtype: DTypeLike) -> Pointer:
         return Pointer(self.writer, self.name, np.dtype(dtype), self.lanes)
 
+    def address(self) -> Vector:
+        return self.writer.emit(f"ptrtoint {self} to i64", INDEX)
+
     def load(self, lanes: int = 1, mask: Vector | None = None) -> Vector:
         """The lanes that ``mask`` leaves out are not read, and are zero."""
         writer, stored, lanes = self.writer, self._stored, max(lanes, self.lanes)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from graphlab.dialects.onnx.definition import MICROSOFT, biased, floating, one_of, onnx_op, scaled
-from graphlab.dialects.onnx.low_precision import unpacked
 from graphlab.ir.errors import ShapeError, UnsupportedError
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
@@ -100,8 +99,8 @@ def _dequantized(packed: Tensor, scales: Tensor, zeros: Tensor | None, bits: int
     """One expert's weight, with a scale for each row or for each block of a row."""
     one_of("expert_weight_bits", bits, dict.fromkeys([2, 4, 8]))
     scale = floating(scales[number])
-    zero = 1 << bits - 1 if zeros is None else unpacked(zeros[number], bits)[..., : scale.shape[-1]].unsqueeze(-1)
-    levels = unpacked(packed[number], bits).reshape(scale.shape, -1).astype(scale.dtype)
+    zero = 1 << bits - 1 if zeros is None else core.unpacked(zeros[number], bits)[..., : scale.shape[-1]].unsqueeze(-1)
+    levels = core.unpacked(packed[number], bits).reshape(scale.shape, -1).astype(scale.dtype)
     centred = levels - (zero.astype(scale.dtype) if isinstance(zero, Tensor) else zero)
     return (centred * scale.unsqueeze(-1)).reshape(scale.shape[0], -1)
 

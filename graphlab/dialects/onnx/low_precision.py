@@ -116,12 +116,6 @@ def dynamic_matmul(
     return scaled_integer_product(levels, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
-def unpacked(packed: Tensor, bits: int) -> Tensor:
-    """The last axis of bytes as their fields, the lowest bits first."""
-    shifts = core.constant(range(0, 8, bits), np.uint8)
-    return (core.right_shift(packed.unsqueeze(-1), shifts) & (1 << bits) - 1).reshape(packed.shape[:-1], -1)
-
-
 @onnx_op("GatherBlockQuantized", domain=MICROSOFT)
 def low_bit_gather(
     table: Tensor,
@@ -135,11 +129,18 @@ def low_bit_gather(
     quantize_axis: int = 1,
 ) -> Tensor:
     """A table of bytes is packed along its last axis. Any other has a four-bit type."""
-    if table.dtype == np.uint8:
-        zeros = core.constant(1 << bits - 1, np.uint8) if zeros is None else unpacked(zeros, bits)
-        table, zeros = unpacked(table, bits), zeros[..., : scales.shape[-1]] if zeros.ndim else zeros
+    gather_axis, quantize_axis = (core.normalize_axis(axis, table.ndim) for axis in (gather_axis, quantize_axis))
+    is_packed = table.dtype == np.uint8
+    gathers_first = gather_axis != quantize_axis and not (is_packed and gather_axis == table.ndim - 1)
+    if gathers_first:  # So that only the rows that are asked for become floats.
+        table, scales = (core.gather(x, indices, axis=gather_axis) for x in (table, scales))
+        zeros = None if zeros is None else core.gather(zeros, indices, axis=gather_axis)
+        quantize_axis += (indices.ndim - 1) * (quantize_axis > gather_axis)
+    if is_packed:
+        zeros = core.constant(1 << bits - 1, np.uint8) if zeros is None else core.unpacked(zeros, bits)
+        table, zeros = core.unpacked(table, bits), zeros[..., : scales.shape[-1]] if zeros.ndim else zeros
     real = dequantize(table, scales, zeros, axis=quantize_axis, block_size=block_size)
-    return core.gather(real, indices, axis=gather_axis)
+    return real if gathers_first else core.gather(real, indices, axis=gather_axis)
 
 
 @onnx_op("DynamicQuantizeLSTM", domain=MICROSOFT)
@@ -187,14 +188,18 @@ def low_bit_matmul(
     has_int8_kernel = groups is None and (zeros is None or zeros.dtype == np.uint8)
     if accuracy_level == 4 and has_int8_kernel and (bits != 2 or block_size in (32, 64, 128)):
         a = _through_int8(a, block_size)
-    blocks = core.iota(K) // block_size if groups is None else groups[:K]
+    scales = scales.reshape(N, -1)
     if zeros is None:
-        zero = core.constant(1 << bits - 1, a.dtype)
+        zeros = core.constant(1 << bits - 1, np.uint8)
     else:
-        zeros = unpacked(zeros.reshape(N, -1), bits) if zeros.dtype == np.uint8 else zeros.reshape(N, -1)
-        zero = core.gather(zeros, blocks, axis=1).astype(a.dtype)
-    levels = unpacked(packed.reshape(N, -1), bits)[:, :K].astype(a.dtype)
-    return biased(a @ ((levels - zero) * core.gather(scales.reshape(N, -1), blocks, axis=1)).T, bias)
+        zeros = core.unpacked(zeros.reshape(N, -1), bits) if zeros.dtype == np.uint8 else zeros.reshape(N, -1)
+        zeros = zeros[:, : scales.shape[1]]
+    if groups is None:
+        weights = core.dequantize_packed(packed.reshape(N, -1, block_size * bits // 8), scales, zeros, bits)[:, :K]
+    else:
+        scales, zeros = (core.gather(x, groups[:K], axis=1) if x.ndim else x for x in (scales, zeros))
+        weights = (core.unpacked(packed.reshape(N, -1), bits)[:, :K].astype(a.dtype) - zeros.astype(a.dtype)) * scales
+    return biased(a @ weights.T, bias)
 
 
 _FP4 = [sign * level / 12 for sign in (1, -1) for level in (0, 0.0625, 8, 12, 4, 6, 2, 3)]
@@ -221,6 +226,6 @@ def bitsandbytes_matmul(
     levels = core.constant(one_of("quant_type", quant_type, {0: _FP4, 1: _NF4}), a.dtype)
     if 2 * packed.size < N * K or largest.size * block_size < N * K:
         raise ShapeError(f"{packed.size} bytes and {largest.size} scales are too few for a weight of {N} by {K}")
-    codes = core.flip(unpacked(packed.reshape(-1, 1), 4), 1).reshape(-1)[: N * K]
+    codes = core.flip(core.unpacked(packed.reshape(-1, 1), 4), 1).reshape(-1)[: N * K]
     weight = (core.gather(levels, codes) * core.repeat(largest.reshape(-1), block_size, 0)[: N * K]).reshape(N, K)
     return a @ (weight.T if transB else weight)

@@ -247,7 +247,7 @@ def group_query_attention(
         turns = turns[:1, :1] + positions if position_ids is not None and length == total else turns
         query, key = (_rotated(x, turns, cos, sin, rotary_interleaved) for x in (query, key))
     present = [_cached(past_key, key, positions, total), _cached(past_value, value, positions, total)]
-    key, value = (core.repeat(cache[:, :, :total], num_heads // kv_num_heads, 1) for cache in present)
+    key, value = (cache[:, :, :total] for cache in present)
 
     behind = positions.reshape(batch, 1, length, 1) - core.iota(total)
     allowed = core.iota(total) <= last.along(0, 4)
@@ -258,6 +258,7 @@ def group_query_attention(
         sinks = core.full([num_heads], 0, query.dtype)
     if sinks is None and not softcap:
         return [_merged(core.attention(query, key, value, mask, scale)), *present]
+    key, value = (core.repeat(x, num_heads // kv_num_heads, 1) for x in (key, value))
     scores = query @ key.mT * scale
     scores = (softcap * core.tanh(scores / softcap) if softcap else scores) + mask
     if sinks is not None:  # A sink takes a share of each softmax, and has no value.

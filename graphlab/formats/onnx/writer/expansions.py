@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from graphlab.ops import core
+from graphlab.ops.attention import spelled_attention
 from graphlab.ops.core import Tensor
+from graphlab.ops.packing import spelled_dequantize_packed
 from graphlab.ops.windows import Pads, Window
 
 
@@ -157,7 +159,8 @@ EXPANSIONS: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {
     "log_softmax": lambda x, axis: core.log_softmax(x.moveaxis(axis, -1)).moveaxis(-1, axis),
     "layer_norm": _layer_norm_by_means,
     "batch_norm_training": _batch_norm_training,
-    "attention": lambda query, key, value, *mask, scale: core.softmax(sum(mask, query @ key.mT * scale)) @ value,
+    "attention": spelled_attention,
+    "dequantize_packed": spelled_dequantize_packed,
     "integer_matmul": lambda a, b, a_zero, b_zero: _centred(a, a_zero) @ _centred(b, b_zero),
     "quantize": _quantize,
     "dequantize": lambda x, scale, zero_point: _centred(x, zero_point).astype(scale.dtype) * scale,
