@@ -138,7 +138,9 @@ def dinov2(path: Path) -> None:
 def t5_encoder(path: Path) -> None:
     from transformers import T5EncoderModel
 
-    _export_encoder(T5EncoderModel.from_pretrained("google-t5/t5-small", attn_implementation="eager"), t5_tokens(1), path)
+    _export_encoder(
+        T5EncoderModel.from_pretrained("google-t5/t5-small", attn_implementation="eager"), t5_tokens(1), path
+    )
 
 
 @cached

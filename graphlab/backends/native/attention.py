@@ -52,7 +52,9 @@ def attention_kernel(group: Group, team: Team) -> Kernel:
     arguments |= {"features": features, "value features": value_features, "fill": _bits(node.attrs["fill"])}
     arguments |= {"keeps panels": int(keeps_panels), "packs values": int(packs_values)}
 
-    form = Form(len(batch), tuple((role, bool(arguments[f"{role} step"] == 1)) for role in roles), node.attrs["clears_nan"])
+    form = Form(
+        len(batch), tuple((role, bool(arguments[f"{role} step"] == 1)) for role in roles), node.attrs["clears_nan"]
+    )
     tasks = math.prod(batch) * query_heads * length
     team = team.for_work(tasks * keys * ((features + value_features) // _PRODUCTS_PER_ELEMENT))
     launch = Launch(attention_code(target, form), tasks, team, arguments)

@@ -154,7 +154,9 @@ class _Attention:
             def load(role: str) -> Vector:
                 if contiguous[role]:
                     return (masks[role] + key).load(lanes, inside)
-                return (masks[role] + (writer.lane_numbers(lanes) + key) * writer.number(f"{role} step")).load(lanes, inside)
+                return (masks[role] + (writer.lane_numbers(lanes) + key) * writer.number(f"{role} step")).load(
+                    lanes, inside
+                )
 
             score = (scores + key).load(lanes) * scale
             score = load("allowed").select(score, fill) if "allowed" in masks else score
@@ -167,7 +169,10 @@ class _Attention:
             finish_scores(key, None)
         with writer.when(whole < self.keys):
             finish_scores(whole, writer.first_lanes(self.keys - whole, lanes))
-        top, sums = largest.get().reduce(Vector.at_least).spread(lanes), writer.variable(writer.constant(0, FLOAT, lanes))
+        top, sums = (
+            largest.get().reduce(Vector.at_least).spread(lanes),
+            writer.variable(writer.constant(0, FLOAT, lanes)),
+        )
         with writer.loop(0, self.keys, lanes) as key:
             power = exp_of_nonpositive((scores + key).load(lanes) - top)
             (scores + key).store(power)
@@ -183,7 +188,11 @@ class _Attention:
     def mix(self, is_fresh: Vector) -> None:
         """Values that are used once are read where they lie."""
         writer, width = self.writer, self.width
-        values, stride, step = self.at("value", self.head), writer.number("value row stride"), writer.number("value step")
+        values, stride, step = (
+            self.at("value", self.head),
+            writer.number("value row stride"),
+            writer.number("value step"),
+        )
         is_packed = writer.number("packs values").not_equal(0)
         with writer.loop(0, self.value_features, width) as first:
             panel, source = self.packed_values + first * self.keys, values + first * step
@@ -199,7 +208,9 @@ class _Attention:
 
             right = writer.pointer(is_packed.select(panel.address(), source.address()))
             right_stride = is_packed.select(stride.literal(width), stride)
-            multiply_panel(self.target, self.count, self.keys, (self.scores, self.score_stride), (right, right_stride), store)
+            multiply_panel(
+                self.target, self.count, self.keys, (self.scores, self.score_stride), (right, right_stride), store
+            )
 
     def put(self, row: Vector, result: Pointer) -> None:
         """What is not finite here comes from the values, and depends on the order of rounding, so NumPy decides it."""

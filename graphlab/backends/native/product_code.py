@@ -23,7 +23,7 @@ from graphlab.backends.native.tiles import (
     store_row,
     zero_tile,
 )
-from graphlab.backends.native.unpacking import BYTE, CHUNK_BYTES, Panel, Storage
+from graphlab.backends.native.unpacking import CHUNK_BYTES, Panel, Storage
 from graphlab.backends.native.vectors import FLOAT, Vector
 from graphlab.backends.native.writer import Writer
 
@@ -69,7 +69,9 @@ class _Product:
             store_row(place, vectors)
         with writer.when(overlap > 0):
             for part, vector in enumerate(vectors):
-                (place + part * self.lanes).store(vector, writer.first_lanes(overlap - part * self.lanes, self.lanes) ^ True)
+                (place + part * self.lanes).store(
+                    vector, writer.first_lanes(overlap - part * self.lanes, self.lanes) ^ True
+                )
 
 
 @cache
@@ -124,7 +126,12 @@ def _blocks(product: _Product) -> Iterator[tuple[Vector, Vector, Vector, Vector]
     first, last = product.share((rows + height - 1) / height * tiles)
     with writer.loop(first / tiles, (last + tiles - 1) / tiles) as block:
         start = block * height
-        yield start, (rows - start).at_most(height), (first - block * tiles).at_least(0), (last - block * tiles).at_most(tiles)
+        yield (
+            start,
+            (rows - start).at_most(height),
+            (first - block * tiles).at_least(0),
+            (last - block * tiles).at_most(tiles),
+        )
 
 
 @cache

@@ -28,6 +28,18 @@ class Weights:
     packed_bytes: int = 0
 
 
+def is_compact(value: Value) -> bool:
+    """Whether it is a float32 matrix that is stored in fewer bits."""
+    if not value.constant:
+        return False
+    source = _source_of(value.constant)[0]
+    return is_narrow(source.type.dtype) or _is_dequantized(source)
+
+
+def _is_dequantized(constant: Constant) -> bool:
+    return constant.recipe is not None and constant.recipe.op in ("dequantize", "dequantize_packed")
+
+
 def weights_of(value: Value, strides: Strides, width: int) -> Weights | None:
     """Unless a kernel with tiles of ``width`` columns cannot read them."""
     depth, columns = value.type.shape[-2:]
@@ -36,7 +48,11 @@ def weights_of(value: Value, strides: Strides, width: int) -> Weights | None:
     source, is_transposed, rounding = _source_of(value.constant)
     if source.recipe and source.recipe.op == "dequantize_packed" and is_transposed and source.type.dtype == FLOAT:
         return _packed(source, rounding, width)
-    if source.recipe and source.recipe.op == "dequantize" and (found := _dequantized(source, is_transposed, rounding, width)):
+    if (
+        source.recipe
+        and source.recipe.op == "dequantize"
+        and (found := _dequantized(source, is_transposed, rounding, width))
+    ):
         return found
     if rounding != FLOAT and source.type.dtype == FLOAT:  # Only the cast has the rounded numbers.
         source, is_transposed = value.constant, False
@@ -54,13 +70,16 @@ def _source_of(constant: Constant) -> tuple[Constant, bool, DType]:
             is_transposed = not is_transposed
         elif recipe.op == "cast" and rounding == FLOAT == constant.type.dtype and is_narrow(source.type.dtype):
             rounding = source.type.dtype
-        elif recipe.op == "cast" and source.type.dtype == FLOAT and source.recipe and "dequantize" in source.recipe.op:
+        elif recipe.op == "cast" and source.type.dtype == FLOAT and _is_dequantized(source):
             pass
         elif recipe.op == "slice" and source.recipe and source.recipe.op == "dequantize_packed":
             rows, columns = recipe.attrs["ranges"]
             if rows != range(source.type.shape[0]) or columns != range(len(columns)):
                 break
-        elif recipe.op not in ("identity", "stop_gradient", "reshape") or source.type.shape[-2:] != constant.type.shape[-2:]:
+        elif (
+            recipe.op not in ("identity", "stop_gradient", "reshape")
+            or source.type.shape[-2:] != constant.type.shape[-2:]
+        ):
             break
         constant = source
     return constant, is_transposed, rounding
@@ -130,7 +149,11 @@ def _blocks_of(parameter: Constant, axis: int) -> tuple[Array | None, int]:
         parameter, block = spread.recipe.inputs[0], spread.type.shape[axis + 1]
         shape = spread.type.shape[: axis + 1] + spread.type.shape[axis + 2 :]
         is_repeat = parameter.type.shape == (*shape[: axis + 1], 1, *shape[axis + 1 :])
-        if not is_repeat or block % _SHORTEST_BLOCK or shape[1 - axis] != (1, 1, *parameter.type.shape)[-3 if axis else -1]:
+        if (
+            not is_repeat
+            or block % _SHORTEST_BLOCK
+            or shape[1 - axis] != (1, 1, *parameter.type.shape)[-3 if axis else -1]
+        ):
             return None, 0
     array = parameter.array().reshape(shape)
     array, power_of_two = array if axis else array.T, block & -block
@@ -165,7 +188,11 @@ def _quantized(
         zero_point = int(first)
     else:
         tables["zero_points"] = by_tile(np.broadcast_to(zero_points, scales.shape), np.dtype(zero_point))
-    numbers = {"weights stride": held.shape[1], "blocks": blocks, "block_shift": block.bit_length() - 1 if block else _WHOLE}
+    numbers = {
+        "weights stride": held.shape[1],
+        "blocks": blocks,
+        "block_shift": block.bit_length() - 1 if block else _WHOLE,
+    }
     copied = sum(table.nbytes for table in tables.values()) + held.nbytes * (is_copy or held is not rows)
     storage = Storage(BYTE, True, Levels(bits, run, zero_point, rounding))
     return Weights(storage, {"weights": held, **tables, **numbers}, copied)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from graphlab.backends.base import Backend, Call, Declined, Group, Grouping, Kernel, T
@@ -21,7 +21,7 @@ from graphlab.backends.onednn.buffers import FLOAT
 from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.fallbacks import direct_kernel
 from graphlab.backends.onednn.integers import BYTES
-from graphlab.backends.onednn.library import library
+from graphlab.backends.onednn.library import current_team, library
 from graphlab.backends.onednn.movement import reshape
 from graphlab.backends.onednn.patterns import KERNELS, PATTERNS, OneDnnRules, head_of
 from graphlab.backends.onednn.sinking import sink_dequantize
@@ -65,11 +65,6 @@ def _with_blas_threads(threads: int, work: Callable[[], T]) -> T:
         return work()
 
 
-@cache
-def _team(threads: int) -> Team:
-    return Team.of(library().c, threads)
-
-
 def _is_transposing(group: Group) -> bool:
     """Whether it is a large copy against the grain of memory, which oneDNN does in blocks."""
     node = group.nodes[-1]
@@ -93,7 +88,7 @@ class OneDnnBackend(Backend):
     @property
     def team(self) -> Team:
         """The threads of the plan that is being compiled."""
-        return _team(self.library.get_threads())
+        return current_team()
 
     def rewrite(self, graph: Graph) -> Graph:
         return sink_dequantize(optimize(graph))

@@ -11,6 +11,7 @@ from importlib import metadata
 from typing import Any
 
 from graphlab.backends.base import Declined
+from graphlab.backends.native.threads import Team
 from graphlab.backends.onednn import codes
 from graphlab.backends.stages import function_address
 from graphlab.ir.errors import BackendError
@@ -123,3 +124,13 @@ def library() -> Library:
     except (OSError, AttributeError) as error:
         advice = next((advice for sign, advice in _REMEDIES.items() if sign in str(error)), _ADVICE)
         raise BackendError(f"cannot load oneDNN from {path}: {error}. {advice}") from None
+
+
+def current_team() -> Team:
+    """The threads that generated kernels get, if they are prepared now."""
+    return _team(library().get_threads())
+
+
+@cache
+def _team(threads: int) -> Team:
+    return Team.of(library().c, threads)

@@ -1,24 +1,33 @@
-"""Matrix products in float32 and int8."""
+"""Matrix products in float32 and int8, and the choice between oneDNN's kernels and generated ones."""
 
 from __future__ import annotations
 
 import itertools
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from graphlab.backends.base import Kernel
+from graphlab.backends.base import Declined, Group, Kernel
+from graphlab.backends.native.attention import attention_kernel
+from graphlab.backends.native.processor import has_baseline, processor
+from graphlab.backends.native.product import product_kernel
+from graphlab.backends.native.weights import is_compact
 from graphlab.backends.onednn.buffers import Buffer
 from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.codes import Argument
 from graphlab.backends.onednn.integers import IntegerWeights, weight_bounds
+from graphlab.backends.onednn.library import current_team
 from graphlab.backends.onednn.primitives import PLAIN, Attributes, Descriptor, DnnlPrimitive
 from graphlab.backends.onednn.products import INT8, INT32, Product, finish_product, source_of, unsigned
 from graphlab.backends.onednn.weights import ConstantWeights
 from graphlab.ir.node import Node
 from graphlab.ir.types import Array
 
+LARGEST = 2**31 - 1
+TOO_LARGE = "oneDNN's kernels address tensors of less than 2 GiB"
+_FEW_ROWS = 16
 _EXACT_DEPTH = 2**24 // (255 * 128)
 
 
@@ -37,10 +46,26 @@ def as_matrices(builder: KernelBuilder, buffer: Buffer, ndim: int, role: str = "
     return builder.laid_out(buffer, role=role)
 
 
+def attention(builder: KernelBuilder, node: Node) -> Kernel:
+    return replace(attention_kernel(builder.group, current_team()), backend="onednn")
+
+
+def _is_quicker_generated(group: Group, node: Node) -> bool:
+    """With AVX-512, oneDNN packs float32 weights once, and reaches the peak on all but a few rows."""
+    if node.op != "matmul" or node is not group.nodes[0] or not has_baseline():
+        return False
+    left, right = node.inputs
+    return is_compact(right) or processor().lanes < 16 or math.prod(left.type.shape[:-1]) <= _FEW_ROWS
+
+
 def matmul(builder: KernelBuilder, node: Node) -> Kernel:
     """With one matrix on the right, the whole batch is one product."""
     if builder.group.outputs[0].type.dtype == INT32:
         return _exact_integer_matmul(builder, node)
+    if _is_quicker_generated(builder.group, node) and (kernel := product_kernel(builder.group, current_team())):
+        return replace(kernel, backend="onednn")
+    if node.inputs[1].type.nbytes > LARGEST:
+        raise Declined(TOO_LARGE)
     source, right, shape = source_of(builder, node), node.inputs[1], node.outputs[0].type.shape
     is_single = math.prod(right.type.shape[:-2]) == 1
     if is_single:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from graphlab.backends.base import Kernel
-from graphlab.backends.onednn import attention, convolution, matmul, normalization, pooling
+from graphlab.backends.native.weights import is_compact
+from graphlab.backends.onednn import convolution, matmul, normalization, pooling
 from graphlab.backends.onednn.buffers import FLOAT
 from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.epilogue import ACTIVATIONS, ARITHMETIC
@@ -24,7 +25,7 @@ KERNELS: Mapping[str, Callable[[KernelBuilder, Node], Kernel]] = {
     "conv_weight_gradient": convolution.weight_gradient,
     "matmul": matmul.matmul,
     "integer_matmul": matmul.matmul,
-    "attention": attention.attention,
+    "attention": matmul.attention,
     "max_pool": pooling.pooling,
     "avg_pool": pooling.pooling,
     "max_pool_gradient": pooling.pooling_gradient,
@@ -43,10 +44,9 @@ _FUSIONS = (
 PATTERNS = (*_FUSIONS, Chain(tuple(op for op in KERNELS if not any(op in chain.heads for chain in _FUSIONS))))
 
 _ANY_DTYPE = ("max_pool", "reshape", "quantize")
-_KEEP_NAN = {*ARITHMETIC, "conv", "conv_transpose", "matmul", "batch_norm", "avg_pool", "place", "reshape"}
+_KEEP_NAN = {*ARITHMETIC, "attention", "conv", "conv_transpose", "matmul", "batch_norm", "avg_pool", "place", "reshape"}
 _EITHER_SIDE = ("add", "subtract", "multiply")
 _WIDEST_STEP = 4096
-_LARGEST = 2**31 - 1
 _LONGEST_SUM = 1 << 17
 """oneDNN's batch norm adds up its statistics in float32, one term at a time in each lane, which drifts on more."""
 
@@ -60,8 +60,10 @@ def _against_types(node: Node) -> str | None:
     values = [*node.inputs, *node.outputs]
     if any(value.type.size == 0 for value in values):
         return "an empty tensor leaves oneDNN nothing to do"
-    if any(value.type.nbytes > _LARGEST for value in values):
-        return "oneDNN's kernels address tensors of less than 2 GiB"
+    if node.op == "matmul" and is_compact(node.inputs[1]):
+        values.remove(node.inputs[1])
+    if any(value.type.nbytes > matmul.LARGEST for value in values):
+        return matmul.TOO_LARGE
     if node.op == "dequantize":
         return (
             None
@@ -75,6 +77,8 @@ def _against_types(node: Node) -> str | None:
         )
     if node.op == "cast":
         return None if node.outputs[0].type.dtype == FLOAT else "oneDNN's post-ops compute in float32"
+    if node.op == "attention":
+        values = node.outputs  # Some of its masks are booleans.
     if node.op not in _KEEP_NAN and not can_notice():
         return f"oneDNN's kernel for {operator_of(node)} may lose a NaN, which only x86 processors under OpenMP report"
     allowed = (FLOAT, *BYTES) if node.op in _ANY_DTYPE else (FLOAT,)
