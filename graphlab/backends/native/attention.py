@@ -21,7 +21,7 @@ _PRODUCTS_PER_ELEMENT = 2
 
 def attention_kernel(group: Group, team: Team) -> Kernel:
     (node,), target = group.nodes, processor()
-    (query, key, value), (result,), roles = node.inputs[:3], node.outputs, node.attrs["roles"]
+    (query, _, value), (result,), roles = node.inputs[:3], node.outputs, node.attrs["roles"]
     rank, layout = max(query.type.ndim, 3), _layout_for_reader(result)
     *batch, query_heads, length, features = (1, *query.type.shape)[-rank:]
     heads, keys, value_features = (1, *value.type.shape)[-3:]

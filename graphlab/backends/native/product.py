@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from graphlab.backends.base import Declined, Group, Kernel, row_major
 from graphlab.backends.native import product_code
@@ -22,7 +22,7 @@ _PRODUCTS_PER_ELEMENT = 2
 
 
 def product_kernel(group: Group, team: Team) -> Kernel | None:
-    """For a float32 ``matmul`` and its chain, unless the matrix is narrower than a tile or cannot be read as it lies."""
+    """For a float32 ``matmul`` and its chain, unless its matrix is narrower than a tile or lies awkwardly."""
     target, head, (result,) = processor(), group.nodes[0], group.outputs
     (left, right), width = head.inputs, panel_width(target)
     *batch, depth, columns = right.type.shape
@@ -60,7 +60,7 @@ def _row_stride(left: Value, group: Group) -> int | None:
     """If its rows are contiguous and evenly spaced."""
     *outer, (depth, step) = zip(left.type.shape, group.strides[left], strict=True)
     outer = [(size, stride) for size, stride in outer if size != 1] or [(1, 0)]
-    is_even = all(wide == size * stride for (_, wide), (size, stride) in zip(outer, outer[1:], strict=False))
+    is_even = all(wide == size * stride for (_, wide), (size, stride) in pairwise(outer))
     return outer[-1][1] if is_even and (step == 1 or depth == 1) else None
 
 

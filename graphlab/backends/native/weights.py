@@ -10,10 +10,10 @@ import numpy as np
 from graphlab.backends.base import Strides
 from graphlab.backends.native.launch import Argument
 from graphlab.backends.native.unpacking import BYTE, CHUNK_BYTES, Levels, Storage
-from graphlab.backends.native.vectors import FLOAT, is_narrow
+from graphlab.backends.native.vectors import FLOAT
 from graphlab.ir.constant import Constant
 from graphlab.ir.node import Value
-from graphlab.ir.types import Array, DType
+from graphlab.ir.types import Array, DType, is_half
 
 _SHORTEST_BLOCK = 8
 _WHOLE = 62
@@ -33,7 +33,7 @@ def is_compact(value: Value) -> bool:
     if not value.constant:
         return False
     source = _source_of(value.constant)[0]
-    return is_narrow(source.type.dtype) or _is_dequantized(source)
+    return is_half(source.type.dtype) or _is_dequantized(source)
 
 
 def _is_dequantized(constant: Constant) -> bool:
@@ -68,7 +68,7 @@ def _source_of(constant: Constant) -> tuple[Constant, bool, DType]:
     while (recipe := constant.recipe) and recipe.inputs and (source := recipe.inputs[0]).type.ndim >= 2:
         if recipe.op == "transpose" and recipe.attrs["axes"] == (1, 0):
             is_transposed = not is_transposed
-        elif recipe.op == "cast" and rounding == FLOAT == constant.type.dtype and is_narrow(source.type.dtype):
+        elif recipe.op == "cast" and rounding == FLOAT == constant.type.dtype and is_half(source.type.dtype):
             rounding = source.type.dtype
         elif recipe.op == "cast" and source.type.dtype == FLOAT and _is_dequantized(source):
             pass

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphlab.backends.base import Declined, Group, Kernel
 from graphlab.backends.native.attention import attention_kernel
-from graphlab.backends.native.processor import has_baseline, processor
+from graphlab.backends.native.processor import processor
 from graphlab.backends.native.product import product_kernel
 from graphlab.backends.native.weights import is_compact
 from graphlab.backends.onednn.buffers import Buffer
@@ -52,10 +52,13 @@ def attention(builder: KernelBuilder, node: Node) -> Kernel:
 
 def _is_quicker_generated(group: Group, node: Node) -> bool:
     """With AVX-512, oneDNN packs float32 weights once, and reaches the peak on all but a few rows."""
-    if node.op != "matmul" or node is not group.nodes[0] or not has_baseline():
+    if node.op != "matmul" or node is not group.nodes[0]:
         return False
-    left, right = node.inputs
-    return is_compact(right) or processor().lanes < 16 or math.prod(left.type.shape[:-1]) <= _FEW_ROWS
+    try:
+        lanes = processor().lanes
+    except Declined:
+        return False
+    return lanes < 16 or is_compact(node.inputs[1]) or math.prod(node.inputs[0].type.shape[:-1]) <= _FEW_ROWS
 
 
 def matmul(builder: KernelBuilder, node: Node) -> Kernel:
