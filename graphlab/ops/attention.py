@@ -19,6 +19,9 @@ from graphlab.ops.rules import broadcast_shapes, shared_dtype, working_dtype
 from graphlab.ops.shaping import repeat
 from graphlab.ops.tensor import Tensor, apply
 
+ADDED = ("bias", "mask")
+"""The roles of the masks that are numbers. The others are booleans."""
+
 
 def attention(
     query: Tensor,
@@ -29,16 +32,17 @@ def attention(
     *,
     allowed: Tensor | None = None,
     fill: float = -np.inf,
+    bias: Tensor | None = None,
     emptied: Tensor | None = None,
     clears_nan: bool = False,
 ) -> Tensor:
     """``softmax(query @ key.mT * scale + mask) @ value``, on ``(..., heads, length, features)``.
 
     With fewer heads of keys and values, each serves a group of the query's. A score that is not ``allowed`` becomes
-    ``fill`` before the mask is added. The softmax becomes zero in the ``emptied`` rows, and with ``clears_nan`` in
-    those where it is NaN.
+    ``fill``, and then a ``bias`` is added, before the mask. The softmax becomes zero in the ``emptied`` rows, and with
+    ``clears_nan`` in those where it is NaN.
     """
-    given = {"allowed": allowed, "mask": mask, "emptied": emptied}
+    given = {"allowed": allowed, "bias": bias, "mask": mask, "emptied": emptied}
     masks = {role: tensor for role, tensor in given.items() if tensor is not None}
     attrs = {"scale": scale, "roles": tuple(masks), "fill": fill, "clears_nan": clears_nan}
     return apply("attention", query, key, value, *masks.values(), **attrs)
@@ -54,7 +58,7 @@ def _infer(
     is_grouped = fits and heads != query.shape[-3:-2]
     if not fits or (is_grouped and (not heads[0] or query.shape[-3] % heads[0])):
         raise ShapeError(f"cannot attend with {', '.join(str(item.shape) for item in (query, key, value, *masks))}")
-    added = [given["mask"]] if "mask" in given else []
+    added = [given[role] for role in ADDED if role in given]
     return TensorType((*query.shape[:-1], value.shape[-1]), shared_dtype(query, key, value, *added, kinds="f"))
 
 
@@ -74,7 +78,7 @@ def _kernel(
         key, value = (xp.repeat(x, query.shape[-3] // key.shape[-3], -3) for x in (key, value))
     scores = query.astype(working_dtype(query.dtype), copy=False) @ key.swapaxes(-1, -2) * scale
     scores = xp.where(given["allowed"], scores, scores.dtype.type(fill)) if "allowed" in given else scores
-    scores = scores + given["mask"] if "mask" in given else scores
+    scores = sum((given[role] for role in ADDED if role in given), scores)
     weights = xp.exp(scores - scores.max(axis=-1, keepdims=True)) if scores.size else scores
     weights, zero = weights / weights.sum(axis=-1, keepdims=True), scores.dtype.type(0)
     weights = xp.where(given["emptied"], zero, weights) if "emptied" in given else weights
@@ -98,7 +102,7 @@ def spelled_attention(
         key, value = (repeat(x, query.shape[-3] // key.shape[-3], -3) for x in (key, value))
     scores = matmul(query, key.mT) * scale
     scores = where(given["allowed"], scores, fill) if "allowed" in given else scores
-    weights = softmax(scores + given["mask"] if "mask" in given else scores)
+    weights = softmax(sum((given[role] for role in ADDED if role in given), scores))
     weights = where(given["emptied"], 0, weights) if "emptied" in given else weights
     return matmul(where(isnan(weights), 0, weights) if clears_nan else weights, value)
 

@@ -167,12 +167,14 @@ def _gelu_tanh(match: _Expression, x: Value, curve: Value) -> Replacement:
 
 
 def _attention(match: _Expression, result: Value) -> Replacement:
-    def is_scores(value: Value) -> bool:
+    def is_scores(value: Value, additions: int = 1) -> bool:
+        if additions and value.type == weights.type and _made_by(value, "add"):
+            return any(is_scores(term, additions - 1) for term in _Expression().take(value, "add"))
         inner = _unfilled(_Expression(), value)[0]
         return value.type == weights.type and _made_by(_Expression().scaled(inner)[0], "matmul")
 
     weights, values = match.take(result, "matmul")
-    emptied, clears_nan, mask = None, False, None
+    emptied, clears_nan, mask, bias = None, False, None, None
     if _made_by(weights, "where"):
         emptied, zero, softmax = match.take(weights, "where")
         _require(_scalar(zero) == 0 and softmax.type == weights.type)
@@ -185,6 +187,8 @@ def _attention(match: _Expression, result: Value) -> Replacement:
     _require(weights.producer and weights.producer.attrs["axis"] == weights.type.ndim - 1)
     if _made_by(scores, "add"):
         mask, scores = _either_order(match, scores, "add", is_scores)
+    if _made_by(scores, "add"):
+        bias, scores = _either_order(match, scores, "add", lambda value: is_scores(value, 0))
     scores, condition, is_allowed, fill = _unfilled(match, scores)
     product, scale = match.scaled(scores)
     (query, first), (keys, second) = (
@@ -201,7 +205,7 @@ def _attention(match: _Expression, result: Value) -> Replacement:
         key, value = get(untransposed) if untransposed else get(keys).mT, get(values)
         key, value = (get(part).squeeze(-3) for part in grouped) if grouped else (key, value)
         allowed = None if condition is None else get(condition) if is_allowed else ~get(condition)
-        masks = {"allowed": allowed, "emptied": get(emptied) if emptied else None}
+        masks = {"allowed": allowed, "bias": get(bias) if bias else None, "emptied": get(emptied) if emptied else None}
         whole = scale * first * second
         return core.attention(
             get(query), key, value, get(mask) if mask else None, whole, fill=fill, clears_nan=clears_nan, **masks

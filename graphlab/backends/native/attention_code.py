@@ -28,6 +28,7 @@ from graphlab.backends.native.tiles import (
 )
 from graphlab.backends.native.vectors import BOOL, FLOAT, Pointer, Vector
 from graphlab.backends.native.writer import Writer
+from graphlab.ops.attention import ADDED
 
 BLOCK_ROWS = 24
 
@@ -85,7 +86,8 @@ class _Attention:
         writer = self.writer
         offsets = (index * writer.number(f"{name} stride {axis}") for axis, index in enumerate(self.batch))
         start = writer.pointer(name, BOOL if name in ("allowed", "emptied") else FLOAT)
-        return start + sum(offsets, head * writer.number(f"{name} head stride"))
+        offset: Vector = sum(offsets, head * writer.number(f"{name} head stride"))
+        return start + offset
 
     @contextmanager
     def each_query(self) -> Iterator[tuple[Vector, Callable[[str], Pointer]]]:
@@ -152,15 +154,13 @@ class _Attention:
 
         def finish_scores(key: Vector, inside: Vector | None) -> None:
             def load(role: str) -> Vector:
-                if contiguous[role]:
-                    return (masks[role] + key).load(lanes, inside)
-                return (masks[role] + (writer.lane_numbers(lanes) + key) * writer.number(f"{role} step")).load(
-                    lanes, inside
-                )
+                step = writer.number(f"{role} step")
+                offset: Vector = key if contiguous[role] else (writer.lane_numbers(lanes) + key) * step
+                return (masks[role] + offset).load(lanes, inside)
 
             score = (scores + key).load(lanes) * scale
             score = load("allowed").select(score, fill) if "allowed" in masks else score
-            score = score + load("mask") if "mask" in masks else score
+            score = sum((load(role) for role in ADDED if role in masks), score)
             score = score if inside is None else inside.select(score, -math.inf)
             (scores + key).store(score)
             largest.set(largest.get().at_least(score))

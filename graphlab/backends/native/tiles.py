@@ -97,7 +97,8 @@ def transposed_words(first: Pointer, stride: Vector, lanes: int) -> list[Vector]
 
     def stacked(rows: range) -> Vector:
         if len(rows) == 1:
-            return (first + stride * rows[0]).view(FLOAT).load(4)
+            row: Pointer = first + stride * rows[0]
+            return row.view(FLOAT).load(4)
         half = len(rows) // 2
         return stacked(rows[:half]).shuffle(range(4 * len(rows)), stacked(rows[half:]))
 

@@ -63,7 +63,8 @@ class Panel:
         self.start = writer.pointer("weights", BYTE) + column * across
 
     def address(self, k: Vector) -> Pointer:
-        return self.start + (k * self.storage.bits >> 3 if self.storage.is_transposed else k * self.stride)
+        offset: Vector = k * self.storage.bits >> 3 if self.storage.is_transposed else k * self.stride
+        return self.start + offset
 
     def rows(self, k: Vector) -> Iterator[list[Vector]]:
         """The chunk of rows that starts at ``k``."""
@@ -84,7 +85,8 @@ class Panel:
 
     def parameters(self, name: str, dtype: DType, k: Vector) -> Pointer:
         block = self.tile * self.writer.number("blocks") + (k >> self.writer.number("block_shift"))
-        return self.writer.pointer(name, dtype) + block * (VECTORS * self.lanes)
+        offset: Vector = block * (VECTORS * self.lanes)
+        return self.writer.pointer(name, dtype) + offset
 
     def _dequantized(self, levels: Levels, words: list[Vector], k: Vector, part: int) -> Iterator[Vector]:
         """One mask turns a level, where it lies in its word, into the float ``2 ** n + level``. So it takes no shift

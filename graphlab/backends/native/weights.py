@@ -183,11 +183,12 @@ def _quantized(
         return tiled
 
     tables, first = {"scales": by_tile(scales, FLOAT)}, zero_points.flat[0]
-    zero_point: int | DType = BYTE if zero_points.dtype == BYTE else FLOAT
+    zero_point: int | DType
     if first in range(1 << bits) and (zero_points == first).all():
         zero_point = int(first)
     else:
-        tables["zero_points"] = by_tile(np.broadcast_to(zero_points, scales.shape), np.dtype(zero_point))
+        zero_point = BYTE if zero_points.dtype == BYTE else FLOAT
+        tables["zero_points"] = by_tile(np.broadcast_to(zero_points, scales.shape), zero_point)
     numbers = {
         "weights stride": held.shape[1],
         "blocks": blocks,

@@ -78,7 +78,7 @@ def _against_types(node: Node) -> str | None:
     if node.op == "cast":
         return None if node.outputs[0].type.dtype == FLOAT else "oneDNN's post-ops compute in float32"
     if node.op == "attention":
-        values = node.outputs  # Some of its masks are booleans.
+        values = [*node.outputs]  # Some of its masks are booleans.
     if node.op not in _KEEP_NAN and not can_notice():
         return f"oneDNN's kernel for {operator_of(node)} may lose a NaN, which only x86 processors under OpenMP report"
     allowed = (FLOAT, *BYTES) if node.op in _ANY_DTYPE else (FLOAT,)

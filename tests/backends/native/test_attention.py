@@ -56,6 +56,12 @@ def test_nans_are_in_numpys_places(spelling, number, spoilt):
     assert (masked_row == 0).all() if spelling is as_exported else np.isnan(masked_row).all()
 
 
+def test_a_position_bias_is_added_before_the_mask():
+    q, k, v, _ = operands(9, 21)
+    arrays = q[:, :2], k, v, floats(21, 9, 2), np.where(floats(2, 1, 1, 21) > 0, np.float32(-1e30), 0)
+    check(lambda q, k, v, bias, mask: core.softmax(q @ k.mT + bias.T + mask) @ v, *arrays)
+
+
 def test_a_repeat_that_is_also_read_elsewhere_is_still_made():
     def function(q, k, v, _):
         k, v = (core.repeat(x, 3, 1) for x in (k, v))
