@@ -60,7 +60,7 @@ class Panel:
         self.writer, self.storage, self.lanes, self.tile = writer, storage, lanes, tile
         self.stride = writer.number("weights stride")
         across = self.stride if storage.is_transposed else storage.dtype.itemsize
-        self.start = writer.pointer("weights", BYTE) + column * across
+        self.start: Pointer = writer.pointer("weights", BYTE) + column * across
 
     def address(self, k: Vector) -> Pointer:
         offset: Vector = k * self.storage.bits >> 3 if self.storage.is_transposed else k * self.stride
