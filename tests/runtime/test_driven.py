@@ -35,9 +35,9 @@ def inputs(steps, past=3):
     return {"steps": np.array(steps), "past": floats(past, 64), "x": floats(1, 64)}
 
 
-def test_a_few_plans_serve_every_iteration_of_every_call():
+def test_a_few_plans_serve_every_iteration_of_every_call(backend):
     model = attending()
-    plan = gl.compile(model, backend="numpy")
+    plan = gl.compile(model)
     for given in (inputs(12), inputs(12, past=20), inputs(12) | {"x": -floats(1, 64)}, inputs(0)):
         assert_same_outputs(plan(given), in_onnxruntime(model, given), 1e-3)
     (body,) = plan._bodies.values()

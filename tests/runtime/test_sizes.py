@@ -147,23 +147,24 @@ def model_of(body):
 
 
 @pytest.mark.parametrize("name", BODIES)
-def test_one_plan_serves_new_lengths_with_the_same_bits(name):
+def test_one_plan_serves_new_lengths_with_the_same_bits(backend, name):
     model, calls = model_of(BODIES[name]), [{"x": floats(length, 4)} for length in LENGTHS]
-    plan, served = call_at_sizes(gl.load(model), calls, "numpy")
+    plan, served = call_at_sizes(gl.load(model), calls)
     assert all(served[3:9]), plan.sized.refusal
     for inputs in calls[:9]:
         assert_same_outputs(plan(inputs), in_onnxruntime(model, inputs))
 
 
-@pytest.mark.parametrize("name", BODIES)
-def test_the_bits_are_the_same_on_the_default_backend(name):
-    call_at_sizes(gl.load(model_of(BODIES[name])), [[floats(length, 4)] for length in [*LENGTHS, 700, 701, 702, 703]])
+def test_a_kernel_takes_up_more_threads_without_a_new_plan():
+    lengths = [5, 6, 7, 8, 2000, 4095, 4096, 4097, 50_000, 9]
+    plan, served = call_at_sizes(gl.load(model_of(BODIES["a sliding window"])), [[floats(n, 4)] for n in lengths])
+    assert all(served[3:]) and sum(map(len, plan.sized.stretches.values())) == 1
 
 
-def test_sizes_that_changed_in_step_may_part():
+def test_sizes_that_changed_in_step_may_part(backend):
     model = parse("g (float[N] a, float[M] b) => (float[K] y, float[L] s) { y = Concat<axis = 0>(a, b) s = Add(a, b) }")
     pairs = [(3, 3), (4, 4), (5, 5), (6, 6), (7, 7), (8, 1), (9, 4), (1, 9), (10, 10)]
-    _, served = call_at_sizes(gl.load(model), [[floats(n), floats(m)] for n, m in pairs], "numpy")
+    _, served = call_at_sizes(gl.load(model), [[floats(n), floats(m)] for n, m in pairs])
     assert served[4] and served[-1]
 
 
@@ -186,9 +187,9 @@ def test_results_are_the_callers_own_and_inputs_may_lie_anyhow(backend):
         np.testing.assert_array_equal([first, second, same], [1 - x, -x, x + 1])
 
 
-def test_threads_share_a_sized_plan():
+def test_threads_share_a_sized_plan(backend):
     model = model_of(BODIES["positions"])
-    plan, calls = gl.compile(model, backend="numpy"), [{"x": floats(length, 4)} for length in range(2, 120)]
+    plan, calls = gl.compile(model), [{"x": floats(length, 4)} for length in range(2, 120)]
     with ThreadPoolExecutor(4) as pool:
         for inputs, outputs in zip(calls, pool.map(plan, calls), strict=True):
             n, x = len(inputs["x"]), inputs["x"]
@@ -208,7 +209,7 @@ def test_what_cannot_be_sized_says_why_and_is_seldom_tried_again(monkeypatch):
     assert plan.sized.refusal.startswith("Slice 'cut': ")
 
 
-def test_a_merged_decoder_is_sized_on_its_cache_branch():
+def test_a_merged_decoder_is_sized_on_its_cache_branch(backend):
     model = parse("""g (bool[1] cached, float[P, 4] past, float[N, 4] x) => (float[T, 4] present) {
         present = If(cached) <then_branch = a () => (float[A, 4] p) { p = Concat<axis = 0>(past, x) },
                               else_branch = b () => (float[B, 4] q) { q = Neg(x) }>
@@ -216,12 +217,12 @@ def test_a_merged_decoder_is_sized_on_its_cache_branch():
     first = [[False], floats(0, 4), floats(3, 4)]
     calls = [first, *([[True], floats(length, 4), floats(1, 4)] for length in range(3, 12)), first]
     calls += [[[length % 2 == 0], floats(length, 4), floats(1, 4)] for length in range(12, 30)]
-    plan, served = call_at_sizes(gl.load(model), calls, "numpy")
+    plan, served = call_at_sizes(gl.load(model), calls)
     assert all(served[4:10]) and all(served[-6:]), plan.sized.refusal
 
 
 @pytest.mark.parametrize("room", [None, 40], ids=["a cache that grows", "a cache with room to spare"])
-def test_group_query_attention_is_sized_by_its_total_length(room):
+def test_group_query_attention_is_sized_by_its_total_length(backend, room):
     def arrays(past):
         cache = [floats(1, 2, room or past, 16), floats(1, 2, room or past, 16) * 2]
         lengths = [np.int32([past]), np.int32(past + 1)]
@@ -232,6 +233,6 @@ def test_group_query_attention_is_sized_by_its_total_length(room):
     for cache in model.graph.input[3:5]:
         cache.type.tensor_type.shape.dim[2].dim_param = "past"
     calls = [dict(zip(inputs, map(np.asarray, arrays(past)), strict=False)) for past in range(3, 14)]
-    plan, served = call_at_sizes(gl.load(model), calls, "numpy")
+    plan, served = call_at_sizes(gl.load(model), calls)
     assert all(served[3:]), plan.sized.refusal
     assert_same_outputs(plan(calls[-1])[:1], in_onnxruntime(model, calls[-1])[:1])

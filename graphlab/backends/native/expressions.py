@@ -74,18 +74,20 @@ class Expressions:
         self.axes = axes
         """Those along which rows lie, counted from the end."""
         self._members, self._part = set(nodes), part
-        self._known: dict[Operand, int] = {}
+        self._known: dict[tuple[Value, int, bool], int] = {}
+        """By a value, its rank once it is lined up, and whether it is read for a part."""
 
     def of(self, value: Value, is_part: bool = False, shape: Shape | None = None) -> int:
         """The number of the expression for a value."""
-        key, node = Operand(value, shape or value.type.shape, is_part), value.producer
+        shape, node = shape or value.type.shape, value.producer
+        key = value, len(shape), is_part
         if key not in self._known:
             if node is not None and node in self._members:
                 results = zip(node.outputs, self._spell(node, is_part), strict=True)
-                self._known.update((Operand(each, each.type.shape, is_part), number) for each, number in results)
-                return self._known[Operand(value, value.type.shape, is_part)]
+                self._known.update(((each, each.type.ndim, is_part), number) for each, number in results)
+                return self._known[value, value.type.ndim, is_part]
             self._known[key] = self._add("load", (), value.type.dtype, operand=len(self.operands))
-            self.operands.append(key)
+            self.operands.append(Operand(value, shape, is_part))
         return self._known[key]
 
     def is_per_row(self, shape: Shape) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 
 from graphlab.backends.native.vectors import INDEX, Pointer, Vector
 from graphlab.backends.native.writer import STATUS, Writer
+from graphlab.ir.sizes import Size
 
 WORTH_THREADS = 32_768
 """A step on fewer elements than this ends on one thread before others could be woken."""
@@ -41,6 +42,9 @@ class Team:
 
     def for_work(self, elements: float) -> Team:
         """This team, or one thread for work that is too little to share."""
+        if isinstance(elements, Size):  # To compare would mean a new plan at the length where the answer changes.
+            is_worth = 2 * elements // (elements + WORTH_THREADS)
+            return Team(1 + (self.threads - 1) * is_worth, self.functions)
         return self if elements >= WORTH_THREADS else Team()
 
 
