@@ -221,6 +221,13 @@ class Graph(Displayable):
         raise InputError(f"the graph has no node or tensor named {name!r}{hint}")
 
     @cached_property
+    def _leaves_by_name(self) -> dict[str, list[Value]]:
+        leaves: dict[str, list[Value]] = {}
+        for leaf in self.leaves:
+            leaves.setdefault(leaf.name, []).append(leaf)
+        return leaves
+
+    @cached_property
     def _by_name(self) -> tuple[dict[str, list[Node]], dict[str, list[Value]]]:
         nodes, values, inner = defaultdict(list), defaultdict(list), defaultdict(list)
         for leaf in self.leaves:

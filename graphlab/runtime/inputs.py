@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping, Sequence, ValuesView
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,18 @@ from graphlab.ir.graph import Graph, the_only
 from graphlab.ir.node import Value
 from graphlab.ir.phrases import some
 from graphlab.ir.process import numpy_silenced
-from graphlab.ir.types import Array, DType, PartialType, TensorType, is_float, is_map, kind_of, map_of, refuse_masked
+from graphlab.ir.types import (
+    Array,
+    Dimension,
+    DType,
+    PartialType,
+    TensorType,
+    is_float,
+    is_map,
+    kind_of,
+    map_of,
+    refuse_masked,
+)
 from graphlab.passes.infer import infer
 
 
@@ -89,10 +101,7 @@ def _assign(graph: Graph, inputs: Any) -> dict[Value, Any]:
         if list(inputs) == [f"arr_{number}" for number in range(len(inputs))] != graph.inputs:  # Saved without names.
             inputs = list(inputs.values())
     if isinstance(inputs, Mapping):
-        leaves: dict[str, list[Value]] = {}
-        for leaf in graph.leaves:
-            leaves.setdefault(leaf.name, []).append(leaf)
-        return {_leaf(graph, leaves, key): item for key, item in inputs.items()}
+        return {_leaf(graph, graph._leaves_by_name, key): item for key, item in inputs.items()}
     items = inputs if isinstance(inputs, Sequence | ValuesView) and not (inputs and is_shape(inputs)) else [inputs]
     if len(items) != len(graph.input_values):
         raise InputError(f"got {len(items)} inputs, but {_expectation(graph)}")
@@ -176,6 +185,8 @@ def _entries(graph: Graph, leaf: Value, item: Any, wanted: DType) -> Array:
 
 def _convert(graph: Graph, leaf: Value, item: Any) -> Array:
     wanted = leaf.declared.dtype if leaf.declared else None
+    if type(item) is np.ndarray and item.dtype is wanted and wanted.kind in "biuf":
+        return item
     if wanted is not None and is_map(wanted):
         return _entries(graph, leaf, item, wanted)
     try:
@@ -201,6 +212,11 @@ def _check_shapes(graph: Graph, shapes: Mapping[Value, tuple[int, ...]]) -> None
         declared = leaf.declared.shape if leaf.declared else None
         if declared is None or declared == shape or (graph.resizable and not leaf.constant):
             continue
-        fixed = zip(declared, shape, strict=False)
-        if len(declared) != len(shape) or any(isinstance(size, int) and size != given for size, given in fixed):
+        if not _fits(shape, declared):
             raise ShapeError(f"input {leaf.name!r} has shape {shape}, but the graph expects {declared}")
+
+
+@lru_cache(maxsize=16)  # A decoder's caches all have one shape.
+def _fits(shape: tuple[int, ...], declared: tuple[Dimension, ...]) -> bool:
+    pairs = zip(declared, shape, strict=False)
+    return len(declared) == len(shape) and all(size == given for size, given in pairs if isinstance(size, int))

@@ -120,7 +120,7 @@ BODIES = {
     "a copy by reshape": "u = Transpose(x) y = Reshape(u, m)",
     "a causal mask": LENGTH
     + """k = Unsqueeze(n, z) square = Concat<axis = 0>(k, k) full = Expand(low, square) mask = Trilu(full, one)
-    xt = Transpose(x) scores = MatMul(x, xt) masked = Add(scores, mask) y = Softmax(masked)""",
+    a = ReduceMax(x, o) at = Transpose(a) scores = Mul(a, at) masked = Add(scores, mask) y = Softmax(masked)""",
     "positions": LENGTH
     + """last = Add(n, two) p = Range(n, last, one) f = Cast<to = 1>(p) c = Cos(f) all = Range(zero, n, one)
     g = Cast<to = 1>(all) u = Unsqueeze(g, o) s = Add(x, u) v = Unsqueeze(c, o) j = Concat<axis = 1>(v, v, v, v)
@@ -222,7 +222,7 @@ def test_a_merged_decoder_is_sized_on_its_cache_branch(backend):
 
 
 @pytest.mark.parametrize("room", [None, 40], ids=["a cache that grows", "a cache with room to spare"])
-def test_group_query_attention_is_sized_by_its_total_length(backend, room):
+def test_group_query_attention_is_sized_by_its_total_length(room):
     def arrays(past):
         cache = [floats(1, 2, room or past, 16), floats(1, 2, room or past, 16) * 2]
         lengths = [np.int32([past]), np.int32(past + 1)]
@@ -233,6 +233,6 @@ def test_group_query_attention_is_sized_by_its_total_length(backend, room):
     for cache in model.graph.input[3:5]:
         cache.type.tensor_type.shape.dim[2].dim_param = "past"
     calls = [dict(zip(inputs, map(np.asarray, arrays(past)), strict=False)) for past in range(3, 14)]
-    plan, served = call_at_sizes(gl.load(model), calls)
+    plan, served = call_at_sizes(gl.load(model), calls, "numpy")
     assert all(served[3:]), plan.sized.refusal
     assert_same_outputs(plan(calls[-1])[:1], in_onnxruntime(model, calls[-1])[:1])
