@@ -73,6 +73,19 @@ def resnet50_qdq() -> Iterator[Row]:
 
 
 @benchmark
+def minilm_quantized() -> Iterator[Row]:
+    path, inputs = models.minilm_quantized(), models.tokens(1)
+    contestants = {
+        OURS: engines.graphlab(path),
+        "onnxruntime": engines.onnxruntime(path),
+        "OpenVINO": engines.openvino(path, inputs),
+    }
+    _require_likeness({name: model(inputs) for name, model in contestants.items()}, 0.99)
+    samples = race({name: partial(model, inputs) for name, model in contestants.items()})
+    yield Row("MiniLM's `model_quantized.onnx`, 128 tokens", samples, "onnxruntime", 0.95)
+
+
+@benchmark
 def int8_against_float() -> Iterator[Row]:
     import graphlab as gl
     from graphlab.backends import get_backend

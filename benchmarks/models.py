@@ -150,6 +150,13 @@ def whisper_encoder(path: Path) -> None:
     _export_encoder(WhisperModel.from_pretrained("openai/whisper-tiny").encoder, speech(1), path)
 
 
+def minilm_quantized() -> Path:
+    """With ``DynamicQuantizeLinear`` and ``MatMulInteger``."""
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
+
+
 def _quantize_with_onnxruntime(path: Path, reduce_range: bool) -> None:
     """QDQ with uint8 activations, which onnxruntime runs fastest, and with the batch norms folded first."""
     from onnxruntime import quantization

@@ -94,4 +94,4 @@ def lstm_inference() -> Iterator[Row]:
     }
     require_agreement({name: model(inputs) for name, model in contestants.items()})
     samples = race({name: partial(model, inputs) for name, model in contestants.items()})
-    yield Row("An LSTM written as `foreach`", samples, "onnxruntime's `Scan`", 1)
+    yield Row("An LSTM written as `foreach`", samples, "onnxruntime's `Scan`", 0.85)

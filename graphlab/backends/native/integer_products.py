@@ -94,7 +94,8 @@ def _by_column(cut: Array) -> Array:
 
 
 def in_blocks(matrix: Array, target: Processor) -> Blocks:
-    """``matrix`` holds int8 or int16, and has ``SHORTEST_DEPTH`` rows at least."""
+    """``matrix`` holds integers within ±255, and has ``SHORTEST_DEPTH`` rows at least."""
+    matrix = matrix.astype(_INT16) if matrix.dtype == np.uint8 else matrix
     width, choices = _VECTORS * target.lanes, []
     for words in 2, 1:
         cut, tops = _cut(matrix, words, width)
@@ -122,17 +123,16 @@ def in_blocks(matrix: Array, target: Processor) -> Blocks:
 
 def integer_product(
     blocks: Blocks,
-    shape: tuple[int, int],
+    shape: tuple[int, int, int],
     dtype: DType,
     left: Argument,
-    stride: int,
     zero_point: Argument,
     result: Argument,
     team: Team,
 ) -> Launch:
-    """``(left - zero_point) @ blocks``, as int32 of ``shape``. The first two hold ``dtype``."""
-    rows, columns = shape
-    arguments: dict[str, Argument] = {"left": left, "stride": stride, "zero point": zero_point, "result": result}
+    """``(left - zero_point) @ blocks``, in int32. The first two hold ``dtype``. ``shape`` is rows, depth, columns."""
+    rows, depth, columns = shape
+    arguments: dict[str, Argument] = {"left": left, "stride": depth, "zero point": zero_point, "result": result}
     arguments |= {"rows": rows, "columns": columns, "tiles": len(blocks.starts) - 1}
     arguments |= {name: getattr(blocks, name) for name in ("weights", "tops", "starts", "sums")}
     code = _code(blocks.target, blocks.words, dtype, 1 if rows == 1 else _TILE_ROWS)

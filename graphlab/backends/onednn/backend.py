@@ -20,7 +20,7 @@ from graphlab.backends.native.threads import WORTH_THREADS, Team
 from graphlab.backends.onednn.buffers import FLOAT
 from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.fallbacks import direct_kernel
-from graphlab.backends.onednn.integers import BYTES
+from graphlab.backends.onednn.integers import BYTES, generated_product, is_generated
 from graphlab.backends.onednn.library import current_team, library
 from graphlab.backends.onednn.movement import reshape
 from graphlab.backends.onednn.patterns import KERNELS, PATTERNS, OneDnnRules, head_of
@@ -115,6 +115,8 @@ class OneDnnBackend(Backend):
             return replace(fused_kernel(group, self.team), backend=self.name)
         if refusal := self._rules.against_head(head):
             raise Declined(refusal if head.op in KERNELS else refusal_to_generate(head))
+        if is_generated(head):
+            return replace(generated_product(group, self.team), backend=self.name)
         builder = KernelBuilder(group)
         if _work(head) >= WORTH_THREADS or self.library.get_threads() == 1:
             return KERNELS[head.op](builder, head)

@@ -1,4 +1,4 @@
-"""Recognises the quantized operands that oneDNN's int8 kernels can read as they are."""
+"""Recognises the quantized operands that int8 kernels can read as they are."""
 
 from __future__ import annotations
 
@@ -7,6 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphlab.backends.base import Declined, Group, Kernel, row_major
+from graphlab.backends.native.fused import copy_launch
+from graphlab.backends.native.integer_products import SHORTEST_DEPTH, in_blocks, integer_product
+from graphlab.backends.native.launch import Scratch, generated_kernel
+from graphlab.backends.native.processor import processor
+from graphlab.backends.native.threads import Team
 from graphlab.backends.onednn.library import library
 from graphlab.ir.constant import Constant, Recipe
 from graphlab.ir.node import Node
@@ -117,3 +123,32 @@ def against_int8(product: Node) -> str | None:
     if low < -128 or high > 127:
         return f"weights from {low} to {high} around their zero point do not fit int8"
     return f"this CPU has no VNNI, so weights beyond ±{most} would saturate in int8"
+
+
+def is_generated(node: Node) -> bool:
+    """Whether this is an integer product that graphlab's own kernel does sooner than oneDNN's."""
+    if node.op != "integer_matmul" or library().has_vnni or node.inputs[0].type.shape[-1] < SHORTEST_DEPTH:
+        return False
+    try:
+        processor()
+    except Declined:
+        return False
+    return True
+
+
+def generated_product(group: Group, team: Team) -> Kernel:
+    (node,), target = group.nodes, processor()
+    left, right, zero_point, _ = node.inputs
+    weights, (depth, columns) = IntegerWeights.of(node), right.type.shape
+    assert weights is not None
+    key = "int8 blocks", weights.variant, target
+    blocks = weights.levels.prepared(key, lambda levels: in_blocks(weights.centred(levels), target))
+    steps = zip(left.type.shape, group.strides[left], row_major(left.type.shape), strict=True)
+    is_copied = any(size != 1 and step != usual for size, step, usual in steps)
+    launches = [copy_launch(left, group.strides[left], Scratch(), team)] if is_copied else []
+    operands = Scratch() if is_copied else left, zero_point, node.outputs[0]
+    launches.append(
+        integer_product(blocks, (left.type.size // depth, depth, columns), left.type.dtype, *operands, team)
+    )
+    scratch_bytes = left.type.nbytes if is_copied else 0
+    return generated_kernel(group, launches, None, scratch_bytes, blocks.nbytes, "int8")

@@ -10,7 +10,7 @@ from graphlab.backends.onednn import convolution, matmul, normalization, pooling
 from graphlab.backends.onednn.buffers import FLOAT
 from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.epilogue import ACTIVATIONS, ARITHMETIC
-from graphlab.backends.onednn.integers import BYTES, Encoding, IntegerWeights, against_int8
+from graphlab.backends.onednn.integers import BYTES, Encoding, IntegerWeights, against_int8, is_generated
 from graphlab.backends.onednn.invalid import can_notice
 from graphlab.ir.node import Node
 from graphlab.ir.origins import name_of, operator_of
@@ -114,7 +114,7 @@ class OneDnnRules:
         if refusal := _against_types(node):
             return refusal
         if node.op == "cast":
-            return against_int8(chain[0])
+            return "the next step rescales its exact sums" if is_generated(chain[0]) else against_int8(chain[0])
         if node.op == "dequantize":
             is_pair = chain[-1].op == "quantize" and Encoding.of(chain[-1]) == Encoding.of(node)
             return None if is_pair else "the two use different scales or zero points"
