@@ -9,7 +9,8 @@ import numpy as np
 
 from graphlab.backends.base import Declined, Group, Kernel, row_major
 from graphlab.backends.native.fused import copy_launch
-from graphlab.backends.native.integer_products import SHORTEST_DEPTH, in_blocks, integer_product
+from graphlab.backends.native.integer_blocks import SHORTEST_DEPTH, in_blocks
+from graphlab.backends.native.integer_products import integer_product
 from graphlab.backends.native.launch import Scratch, generated_kernel
 from graphlab.backends.native.processor import processor
 from graphlab.backends.native.threads import Team
@@ -142,7 +143,9 @@ def generated_product(group: Group, team: Team) -> Kernel:
     weights, (depth, columns) = IntegerWeights.of(node), right.type.shape
     assert weights is not None
     key = "int8 blocks", weights.variant, target
-    blocks = weights.levels.prepared(key, lambda levels: in_blocks(weights.centred(levels), target))
+    blocks = weights.levels.prepared(
+        key, lambda levels: in_blocks(weights.centred(levels), target, team.for_work(levels.size / 8))
+    )
     steps = zip(left.type.shape, group.strides[left], row_major(left.type.shape), strict=True)
     is_copied = any(size != 1 and step != usual for size, step, usual in steps)
     launches = [copy_launch(left, group.strides[left], Scratch(), team)] if is_copied else []
@@ -151,4 +154,5 @@ def generated_product(group: Group, team: Team) -> Kernel:
         integer_product(blocks, (left.type.size // depth, depth, columns), left.type.dtype, *operands, team)
     )
     scratch_bytes = left.type.nbytes if is_copied else 0
-    return generated_kernel(group, launches, None, scratch_bytes, blocks.nbytes, "int8")
+    packed_bytes = sum(array.nbytes for array in blocks.arrays.values())
+    return generated_kernel(group, launches, None, scratch_bytes, packed_bytes, "int8")

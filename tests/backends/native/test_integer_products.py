@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from graphlab.backends.native.integer_products import _code, in_blocks, integer_product
+from graphlab.backends.native.integer_blocks import in_blocks
+from graphlab.backends.native.integer_products import _code, integer_product
 from graphlab.backends.native.launch import bind_launches
 from graphlab.backends.native.processor import Processor, processor
 from graphlab.backends.native.threads import Team
@@ -27,7 +28,9 @@ def test_a_product_is_that_of_wide_integers(make, shape, dtype):
     left = RNG.integers(bounds.min, bounds.max + 1, (rows, depth)).astype(dtype)
     left[0], weights, zero_point = bounds.max, make((depth, columns)), np.array(bounds.max - 9, dtype)
     result = np.full(rows * columns + 32, 7, np.int32)
-    launch = integer_product(in_blocks(weights, processor()), shape, left.dtype, left, zero_point, result, Team())
+    launch = integer_product(
+        in_blocks(weights, processor(), Team()), shape, left.dtype, left, zero_point, result, Team()
+    )
     bind_launches([launch], {}, np.empty(0))()
     expected = (left.astype(np.int64) - zero_point) @ weights.astype(np.int64)
     np.testing.assert_array_equal(result, [*expected.ravel(), *[7] * 32])
