@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import engines
+from benchmarks import engines, models
 from benchmarks.harness import OURS, Row, benchmark, race, require_agreement
 
 STEPS, BATCH, UNITS = 100, 16, 256
@@ -67,30 +66,44 @@ def lstm(x, zeros, w_input, w_hidden, bias):
     return nd.contrib.foreach(cell, x, [zeros, zeros])[0]
 
 
-def _in_onnxruntime(text: str, **initializers: np.ndarray) -> engines.Model:
+def _save(text: str, path: Path, **initializers: np.ndarray) -> None:
     import onnx
 
     model = onnx.parser.parse_model(text)
     model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in initializers.items())
-    with tempfile.TemporaryDirectory() as folder:
-        onnx.save(model, Path(folder, "lstm.onnx"))
-        return engines.onnxruntime(Path(folder, "lstm.onnx"))
+    onnx.save(model, path)
+
+
+@models.cached
+def lstm_as_scan(path: Path) -> None:
+    w_input, w_hidden, bias = weights()
+    _save(_SCAN, path, w_input=w_input, w_hidden=w_hidden, bias=bias, zeros=np.zeros((BATCH, UNITS), np.float32))
+
+
+@models.cached
+def lstm_as_one_node(path: Path) -> None:
+    w_input, w_hidden, bias = weights()
+    both_biases = np.concatenate([bias, 0 * bias])[None]
+    _save(_FUSED, path, w_input=w_input[None], w_hidden=w_hidden[None], bias=both_biases, one=np.array([1]))
+
+
+def lstm_as_foreach() -> Path:
+    import graphlab as gl
+
+    held = [gl.nd.array(array) for array in (np.zeros((BATCH, UNITS), np.float32), *weights())]
+    path = lstm_as_scan().with_name("lstm_as_foreach.graphlab")
+    gl.trace(lambda x: lstm(x, *held), gl.nd.array(sequence())).save(path)
+    return path
 
 
 @benchmark
 def lstm_inference() -> Iterator[Row]:
-    import graphlab as gl
-
-    (w_input, w_hidden, bias), inputs = weights(), {"x": sequence()}
-    zeros = np.zeros((BATCH, UNITS), np.float32)
-    held = [gl.nd.array(array) for array in (zeros, w_input, w_hidden, bias)]
-    both_biases = np.concatenate([bias, 0 * bias])[None]
+    inputs = {"x": sequence()}
     contestants = {
-        OURS: engines.graphlab(gl.trace(lambda x: lstm(x, *held), gl.nd.array(inputs["x"]))),
-        "onnxruntime's `Scan`": _in_onnxruntime(_SCAN, w_input=w_input, w_hidden=w_hidden, bias=bias, zeros=zeros),
-        "its `LSTM`": _in_onnxruntime(
-            _FUSED, w_input=w_input[None], w_hidden=w_hidden[None], bias=both_biases, one=np.array([1])
-        ),
+        OURS: engines.graphlab(lstm_as_foreach()),
+        "onnxruntime's `Scan`": engines.onnxruntime(lstm_as_scan()),
+        "its `LSTM`": engines.onnxruntime(lstm_as_one_node()),
+        "OpenVINO": engines.openvino(lstm_as_scan(), inputs),
     }
     require_agreement({name: model(inputs) for name, model in contestants.items()})
     samples = race({name: partial(model, inputs) for name, model in contestants.items()})

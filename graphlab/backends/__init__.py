@@ -9,6 +9,7 @@ from importlib import import_module
 
 from graphlab.backends.base import Backend
 from graphlab.ir.errors import BackendError
+from graphlab.ir.process import collector_paused
 
 NAMES = ("numpy", "onednn", "cupy")
 
@@ -24,6 +25,7 @@ def get_backend(name: str | Backend | None = None) -> Backend:
 
 
 @cache
+@collector_paused
 def _create(name: str) -> Backend:
     backend: Backend = import_module(f"graphlab.backends.{name}").create()
     return backend

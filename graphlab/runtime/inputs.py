@@ -8,7 +8,6 @@ from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
@@ -86,6 +85,8 @@ def is_shape(item: Any) -> bool:
 
 
 def read_arrays(path: str | PathLike[str]) -> dict[str, Array]:
+    from zipfile import BadZipFile
+
     try:
         with open(Path(path).expanduser(), "rb") as file, NpzFile(file) as arrays:
             return dict(arrays)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 from collections.abc import Callable
 from ctypes import byref, c_float, c_int64, c_size_t, c_void_p
 from functools import cache, partial
-from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from graphlab.backends.base import Declined
@@ -102,13 +103,12 @@ def _open(path: str) -> ctypes.CDLL:
 
 
 def _installed() -> str:
-    try:
-        files = metadata.files("onednn-cpu-gomp") or []
-    except metadata.PackageNotFoundError:
-        files = []
-    for file in files:
-        if file.name == "libdnnl.so.3":
-            return str(file.locate())
+    """From the wheel's list of files. Asking ``importlib.metadata`` would add 20 ms to every first result."""
+    for folder in map(Path, sys.path):
+        for record in folder.glob("onednn_cpu_gomp-*.dist-info/RECORD"):
+            for file in (folder / line.partition(",")[0] for line in record.read_text("utf-8").splitlines()):
+                if file.name == "libdnnl.so.3":
+                    return str(file.absolute())
     raise BackendError(f"oneDNN is not installed. {_ADVICE}")
 
 

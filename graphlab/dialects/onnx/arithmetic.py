@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from graphlab.dialects.numpy.linear import einsum
 from graphlab.dialects.onnx.definition import MICROSOFT, element_type, floating, one_of, onnx_op, scaled
 from graphlab.dialects.onnx.text import converted
 from graphlab.ir.errors import ShapeError, UnsupportedError
@@ -200,7 +199,13 @@ def cast_like(x: Tensor, target: Tensor, **rounding: Any) -> Tensor:
 
 onnx_op("Inverse", domain=MICROSOFT)(lambda x: core.matrix_inverse(x))
 onnx_op("BitCast")(lambda x, to: core.reinterpret(x, element_type(to)))
-onnx_op("Einsum")(lambda *operands, equation: einsum(*operands, subscripts=equation))
+
+
+@onnx_op("Einsum")
+def einsum(*operands: Tensor, equation: str) -> Tensor:
+    from graphlab.dialects.numpy import linear  # Few models need that whole dialect.
+
+    return linear.einsum(*operands, subscripts=equation)
 
 
 @onnx_op("Gemm")

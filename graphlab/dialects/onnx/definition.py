@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -50,10 +51,13 @@ def onnx_op(*names: str, domain: str = "", **fields: Any) -> Callable[[Function]
     """Register a composition, with ``Composite``'s fields. It is told the node's ``opset`` if it has that parameter."""
 
     def define(function: Function) -> Function:
-        def any_opset(*inputs: Tensor | None, opset: int = NEWEST, **attrs: Any) -> Any:
+        parameters = cache(lambda: inspect.signature(function).parameters)  # Too slow to do for all at import.
+
+        def compose(*inputs: Tensor | None, **attrs: Any) -> Any:
+            if "opset" not in parameters():
+                attrs.pop("opset", None)
             return function(*inputs, **attrs)
 
-        compose = function if "opset" in inspect.signature(function).parameters else any_opset
         for name in names:
             register(Composite(name=name, dialect=dialect_of(domain), compose=compose, **fields))
         return function
