@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
@@ -18,6 +19,14 @@ from graphlab.runtime.program import Step
 Place: TypeAlias = tuple[int | None, int]
 """The number of one of a call's arrays, and so many bytes from its start. Without an array, it is just a number."""
 _SLOT = np.dtype(np.int64)
+
+
+def _address(array: Array) -> int:
+    """The first way is five times as quick, but takes no array that is empty or read-only."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):
+        return int(array.ctypes.data)
 
 
 class Arguments:
@@ -63,6 +72,6 @@ class Arguments:
     def write(self, values: Sequence[int], arrays: Sequence[Array]) -> None:
         if self._changing:
             positions, homes, formulas, added = self._table
-            addresses = np.array([*(array.ctypes.data for array in arrays), 0], np.int64)
+            addresses = np.array([*map(_address, arrays), 0], np.int64)
             numbers = np.array([evaluate(terms, values) for terms in self._formulas], np.int64)
             self._slots[positions] = addresses[homes] + numbers[formulas] + added
