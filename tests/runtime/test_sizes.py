@@ -222,7 +222,7 @@ def test_a_merged_decoder_is_sized_on_its_cache_branch(backend):
 
 
 @pytest.mark.parametrize("room", [None, 40], ids=["a cache that grows", "a cache with room to spare"])
-def test_group_query_attention_is_sized_by_its_total_length(room):
+def test_group_query_attention_is_sized_by_its_total_length(backend, room):
     def arrays(past):
         cache = [floats(1, 2, room or past, 16), floats(1, 2, room or past, 16) * 2]
         lengths = [np.int32([past]), np.int32(past + 1)]
@@ -233,6 +233,6 @@ def test_group_query_attention_is_sized_by_its_total_length(room):
     for cache in model.graph.input[3:5]:
         cache.type.tensor_type.shape.dim[2].dim_param = "past"
     calls = [dict(zip(inputs, map(np.asarray, arrays(past)), strict=False)) for past in range(3, 14)]
-    plan, served = call_at_sizes(gl.load(model), calls, "numpy")
+    plan, served = call_at_sizes(gl.load(model), calls)
     assert all(served[3:]), plan.sized.refusal
     assert_same_outputs(plan(calls[-1])[:1], in_onnxruntime(model, calls[-1])[:1])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -40,12 +39,13 @@ _PRODUCTS = {"matmul", "integer_matmul", "attention", "conv", "conv_transpose", 
 _has_float32_products: WeakKeyDictionary[Graph, bool] = WeakKeyDictionary()
 
 
-def _work(head: Node) -> float:
-    """Roughly, in passes over one element."""
+def _is_worth_threads(head: Node) -> bool:
+    if head.op == "attention":  # Its kernel decides that for itself.
+        return True
     sizes = [value.type.size for value in (*head.inputs, *head.outputs)]
-    if head.op in _PRODUCTS:  # The root is the number of multiplications in a plain matrix product.
-        return max(*sizes, math.sqrt(sizes[0] * sizes[1] * sizes[-1]) / _PRODUCTS_PER_ELEMENT)
-    return max(sizes)
+    squared = sizes[0] * sizes[1] * sizes[-1]  # Of the number of multiplications in a plain matrix product.
+    has_many_products = head.op in _PRODUCTS and squared >= (WORTH_THREADS * _PRODUCTS_PER_ELEMENT) ** 2
+    return has_many_products or max(sizes) >= WORTH_THREADS
 
 
 def _blas_threads(node: Node, available: int) -> int | None:
@@ -118,7 +118,7 @@ class OneDnnBackend(Backend):
         if is_generated(head):
             return replace(generated_product(group, self.team), backend=self.name)
         builder = KernelBuilder(group)
-        if _work(head) >= WORTH_THREADS or self.library.get_threads() == 1:
+        if _is_worth_threads(head) or self.library.get_threads() == 1:
             return KERNELS[head.op](builder, head)
         with self.running(1):
             return KERNELS[head.op](builder, head)
