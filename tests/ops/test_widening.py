@@ -9,6 +9,7 @@ import pytest
 
 import graphlab as gl
 from graphlab import nd
+from graphlab.debugger.replay.watching import watch
 from tests.onnx_nodes import parse
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -167,3 +168,30 @@ def test_the_gpu_rounds_where_numpy_does(dtype, gpu):
     found, expected = (gl.run(graph, inputs, backend=name)[0] for name in ("cupy", "numpy"))
     assert found.dtype == dtype
     np.testing.assert_allclose(found.astype(float), expected.astype(float), ml_dtypes.finfo(dtype).eps, 1e-6)
+
+
+@halves
+def test_a_value_that_is_stored_only_in_float32_is_read_and_not_recomputed(dtype, backend):
+    graph = model(
+        """g (half[1, 16, 9, 9] x, half[16, 16, 3, 3] w) => (half[1, 16, 3, 3] y) {
+            [first] a = Conv(x, w) [act] b = Relu(a) [second] c = Conv(b, w) [again] d = Tanh(c) y = Conv(d, w)
+        }""",
+        dtype,
+    )
+    inputs = normal(dtype, (1, 16, 9, 9), (16, 16, 3, 3))
+    seen = list(watch(gl.compile(graph, backend=backend), dict(zip(graph.input_values, inputs, strict=True))))
+    assert [(each.array.dtype, each.recomputed) for each in seen] == [(dtype, False)] * 5
+    np.testing.assert_array_equal(seen[1].array, np.maximum(seen[0].array, 0))
+
+
+def test_an_overflow_inside_a_fused_step_is_found(backend):
+    graph = model(
+        """g (half[1, 64] x, half[64, 64] w) => (half[1, 64] y) {
+            [product] h = MatMul(x, w) y = Div(x, h)
+        }""",
+        "float16",
+    )
+    inputs = [np.full((1, 64), 100), np.full((64, 64), 100)]
+    plan = gl.compile(graph, backend=backend)
+    assert not plan(inputs)[0].any()
+    assert gl.find_nan(plan, inputs).node.name == "product"

@@ -18,9 +18,10 @@ from graphlab.debugger.replay.evaluation import peek_stream
 from graphlab.debugger.replay.nesting import is_recorded_backward
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node
-from graphlab.ir.types import Array, is_float
+from graphlab.ir.types import Array, is_float, is_half
 from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import call_kernel
+from graphlab.ops.rules import working_dtype
 from graphlab.passes.lower import Lowering
 from graphlab.passes.prune import prune
 from graphlab.runtime.frame import Visit
@@ -81,9 +82,9 @@ def _is_moderate(array: Array) -> bool:
     """Whether even the sum of its squares is finite, leaving out a mask. A norm would sum them."""
     if not is_float(array.dtype):
         return True
-    if array.itemsize < 4:
+    if array.itemsize < 2:
         return False
-    flat = array.ravel("K")
+    flat = array.ravel("K").astype(working_dtype(array.dtype), copy=False)
     if np.isfinite(np.vdot(flat, flat)):
         return True
     rest = flat[~(flat < _MASK)]
@@ -118,7 +119,8 @@ def _may_hide(plan: Plan, stretch: Stretch) -> bool:
 
 def _drops_values(core: Node) -> bool:
     is_choice = core.op in ("where", "fmax", "fmin", "sign") or not is_float(core.outputs[0].type.dtype)
-    return is_choice and any(is_float(value.type.dtype) for value in core.inputs)
+    may_overflow = core.op == "cast" and is_half(core.outputs[0].type.dtype)
+    return may_overflow or (is_choice and any(is_float(value.type.dtype) for value in core.inputs))
 
 
 def _are_constants_finite(plan: Plan, stretch: Stretch) -> bool:

@@ -6,11 +6,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from graphlab.debugger.replay.nesting import Nesting
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Origin, Phase, Value
 from graphlab.ir.origins import holder_of
+from graphlab.ir.types import Array, DType, is_half
 from graphlab.ops.control import LOOP
+from graphlab.ops.registry import CORE
 from graphlab.runtime.program import Program
 
 Route = tuple[tuple[int, int], ...]
@@ -24,6 +28,12 @@ class Home:
     route: Route
     steps: int
     value: Value | None = None
+    rounded_to: DType | None = None
+    """Set if the user's value is in 16 bits, and ``value`` is its float32 form from before or after the rounding."""
+
+    def copied(self, array: Array, order: str) -> Array:
+        """The user's value, or a part of it, from the array that holds it here."""
+        return array.astype(self.rounded_to, order=order) if self.rounded_to else array.copy(order=order)
 
 
 class OriginIndex:
@@ -36,9 +46,12 @@ class OriginIndex:
         """The point after a node's last step."""
         self.controls: dict[Node, tuple[Home, Node]] = {}
         """For a loop or branch, the point after its forward step, and that step's core node."""
-        self.made: defaultdict[tuple[Graph, int], list[tuple[Origin, Value]]] = defaultdict(list)
+        self.made: defaultdict[tuple[Graph, int], list[Origin]] = defaultdict(list)
         """What can be read once so many steps of a core graph's program have run."""
+        self._wide_forms: list[tuple[Program, Value, Route, tuple[Node, ...], Value]] = []
         self._survey(program, (), ())
+        for form in self._wide_forms:
+            self._note(*form)
         self._fill()
 
     def _survey(self, program: Program, route: Route, loops: tuple[Node, ...]) -> None:
@@ -58,13 +71,18 @@ class OriginIndex:
                 )
             for value in step.outputs:
                 self._note(program, value, route, loops)
+                self._wide_forms += [(program, value, route, loops, narrow) for narrow in _narrow_forms(value)]
 
-    def _note(self, program: Program, value: Value, route: Route, loops: tuple[Node, ...]) -> None:
-        for origin in value.origins:
+    def _note(
+        self, program: Program, value: Value, route: Route, loops: tuple[Node, ...], narrow: Value | None = None
+    ) -> None:
+        for origin in (narrow or value).origins:
             if origin not in self.values and self._lies_in(origin.value, loops):
                 block = program.memory.tensors.get(program.roots.get(value, value))
-                home = self.values[origin] = Home(route, block.first + 1 if block else 0, value)
-                self.made[program.graph, home.steps].append((origin, value))
+                home = self.values[origin] = Home(
+                    route, block.first + 1 if block else 0, value, narrow.type.dtype if narrow else None
+                )
+                self.made[program.graph, home.steps].append(origin)
 
     def _lies_in(self, thing: Node | Value, loops: tuple[Node, ...]) -> bool:
         return self._nesting.loops(thing) == loops
@@ -75,6 +93,14 @@ class OriginIndex:
             before = self.nodes.get((self._nesting.owner[node].nodes[index - 1], "forward")) if index else None
             if before:
                 self.nodes.setdefault((node, "forward"), before)
+
+
+def _narrow_forms(value: Value) -> list[Value]:
+    """The 16-bit values that a float32 one is rounded to, or was widened from. A fused step may store none of them."""
+    if value.type.dtype != np.float32:
+        return []
+    casts = (node for node in (value.producer, *value.consumers) if node and node.operator is CORE["cast"])
+    return [other for node in casts for other in (*node.inputs, *node.outputs) if is_half(other.type.dtype)]
 
 
 _indexes: WeakKeyDictionary[Program, OriginIndex] = WeakKeyDictionary()

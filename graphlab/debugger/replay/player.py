@@ -117,8 +117,8 @@ class Player:
             if not cursor.holds(home.value):
                 cursor.go(home.steps, self._keeper(stage) if keep else None)
             if part:
-                return Held(part(cursor.frame.array(home.value)).copy())
-            return self._copy(origin, cursor, home.value, keep)
+                return Held(home.copied(part(cursor.frame.array(home.value)), "C"))
+            return self._copy(origin, cursor, home, keep)
 
         return self._within(stage, home, iteration, copy)
 
@@ -204,15 +204,17 @@ class Player:
 
     def _keeper(self, stage: _Stage) -> Callable[[Cursor], None]:
         def keep(cursor: Cursor) -> None:
-            for origin, value in stage.index.made.get((cursor.frame.program.graph, cursor.done), ()):
-                if value.type.nbytes < self._memory.tensors.capacity:
-                    self._copy(origin, cursor, value, True)
+            for origin in stage.index.made.get((cursor.frame.program.graph, cursor.done), ()):
+                home = stage.index.values[origin]
+                if home.value and home.value.type.nbytes < self._memory.tensors.capacity:
+                    self._copy(origin, cursor, home, True)
 
         return keep
 
-    def _copy(self, origin: Origin, cursor: Cursor, value: Value, keep: bool) -> Held:
+    def _copy(self, origin: Origin, cursor: Cursor, home: Home, keep: bool) -> Held:
+        assert home.value is not None
         key, store = (self._key, origin, cursor.iteration), self._memory.tensors
-        held = store.get(key) or Held(cursor.frame.array(value).copy(order="K"))
+        held = store.get(key) or Held(home.copied(cursor.frame.array(home.value), "K"))
         if keep:
             store.put(key, held)
         return held
