@@ -27,7 +27,12 @@ if not find_spec("torch"):
     collect_ignore += [
         "graphlab/debugger/comparison/export_check.py",
         "graphlab/debugger/comparison/torch_side.py",
-        "graphlab/formats/pytorch.py",
+        "graphlab/api/tracing_pytorch.py",
+        "graphlab/debugger/nan/pytorch_taint.py",
+        "graphlab/frontend/pytorch",
+        "docs/guide-pytorch.md",
+        *(f"graphlab/formats/pytorch{part}.py" for part in ("", "_limits", "_state")),
+        *(f"graphlab/dialects/aten/{name}.py" for name in ("kernels", "purity", "tensors")),
     ]
 
 INCIDENTAL = re.compile(rf"(?<=Checked on ).*|(?<=Cell In\[)\d+|\b(?:{'|'.join(NAMES)})\b")

@@ -145,7 +145,7 @@ class Bench:
         self._followed = (position,)
         if has_moved and position and self.settings.view == "debug":
             tensor = len(position.node.outputs) if debugger.error or position.is_start else 0
-            self.select(position.node, position.iteration, tensor=tensor, gradient=position.phase == "backward")
+            self.select(position.node, position.iteration, tensor=tensor, gradient=position.is_gradient)
         else:
             self.update()
 

@@ -11,12 +11,14 @@ import numpy as np
 
 from graphlab.api.arguments import as_plan
 from graphlab.debugger.nan import search
+from graphlab.debugger.nan.pytorch_search import find_nan_in_step
 from graphlab.debugger.replay.execution import Execution
 from graphlab.debugger.replay.snapshot import Snapshot
 from graphlab.debugger.replay.store import DEFAULT_BUDGET
 from graphlab.debugger.replay.timeline import Timeline
 from graphlab.debugger.replay.watching import WATCHING_BUDGET
 from graphlab.debugger.stepping.debugger import Debugger
+from graphlab.dialects.aten.modes import needs_differentiating
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.types import Array
@@ -78,7 +80,10 @@ def find_nan(
     plan = as_plan(graph, backend, training)
     heads, feeds = _heads(plan.graph, backward, head_gradients), feeds_for(plan.graph, inputs)
     snapshot = Snapshot.take(plan, feeds, heads)
-    if backward or (finding := search.find_nan_quickly(plan, feeds)) is None:
+    finding: search.Finding | None
+    if plan.graph.is_pytorch:
+        finding = find_nan_in_step(plan, feeds)
+    elif backward or (finding := search.find_nan_quickly(plan, feeds)) is None:
         finding = search.find_nan(Timeline(Execution.start(plan, feeds, budget=WATCHING_BUDGET), heads))
     return replace(finding, snapshot=snapshot)
 
@@ -86,6 +91,8 @@ def find_nan(
 def _heads(graph: Graph, backward: bool, given: Any) -> list[Array | None] | None:
     """A private copy of the gradient given for each output: in order, by name, or alone for the only one."""
     names = graph.outputs
+    if backward and not needs_differentiating(graph, given is not None):
+        return None
     if given is None:
         return [None] * len(names) if backward else None
     if not backward:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,11 @@ from graphlab.ir.graph import Graph
 from graphlab.ir.types import PartialType
 from graphlab.runtime.inputs import as_array
 
+_NO_JAX = (
+    "graphlab cannot trace JAX. Convert the function to ONNX, as the jax2onnx package does, and open that with "
+    "gl.load; or write it with numpy in the place of jax.numpy, and give NumPy examples"
+)
+
 
 def trace(
     fn: Callable[..., Any],
@@ -33,6 +39,7 @@ def trace(
     Inputs take the names of the function's parameters, and the arrays that it closes over become the graph's
     parameters. Values traced from NumPy examples follow NumPy, and those from ``nd`` examples follow MXNet.
     ``dynamic_axes`` names the axes whose sizes may vary, as in ``{"x": {0: "batch"}}``.
+    A module is exported for inference. One that cannot be, and a function of tensors, is recorded as it runs.
 
     >>> import numpy as np
     >>> import graphlab as gl
@@ -42,20 +49,36 @@ def trace(
     """
     if not isinstance(kwargs, Mapping | None):
         raise InputError(f"kwargs must map the names of parameters to examples, not be a {type(kwargs).__name__}")
-    if "torch" in sys.modules and isinstance(fn, sys.modules["torch"].nn.Module):
-        from graphlab.debugger.comparison.export_check import check_export
-        from graphlab.formats.pytorch import trace_module
-
-        graph = trace_module(fn, examples, kwargs, dynamic_axes)
-        check_export(graph, fn, examples, kwargs, dynamic_axes)
-        return graph._freed_when_dropped()
     if not callable(fn):
         raise InputError(f"trace needs a function or a torch.nn.Module, not {type(fn).__name__}")
+    given, _ = flatten((examples, dict(kwargs or {})), lambda item: not isinstance(item, list | tuple | dict))
+    if (torch := sys.modules.get("torch")) and (
+        isinstance(fn, torch.nn.Module) or any(isinstance(item, torch.Tensor) for item in given)
+    ):
+        from graphlab.api.tracing_pytorch import trace_pytorch
+
+        return trace_pytorch(fn, examples, kwargs, dynamic_axes)
+    if any(_is_jax(type(item).__module__) for item in (fn, *given)):
+        raise UnsupportedError(_NO_JAX)
+    try:
+        return _trace_arrays(fn, examples, kwargs, dynamic_axes)
+    except Exception as error:
+        if any(_is_jax(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__)):
+            raise UnsupportedError(_NO_JAX) from None
+        raise
+
+
+def _is_jax(module: object) -> bool:
+    return str(module).partition(".")[0] in ("jax", "jaxlib")
+
+
+def _trace_arrays(
+    fn: Callable[..., Any], examples: Sequence[Any], kwargs: Mapping[str, Any] | None, dynamic_axes: Any
+) -> Graph:
     arrays, treedef = flatten((examples, dict(kwargs or {})), is_array)
     if examples and not arrays:
-        kind = type(examples[0])
-        hint = "; PyTorch code is traced as an instance of torch.nn.Module" * kind.__module__.startswith("torch")
-        raise InputError(f"the examples must include NumPy or nd arrays, not only a {kind.__name__}{hint}")
+        kind = type(examples[0]).__name__
+        raise InputError(f"the examples must include NumPy or nd arrays, or PyTorch's tensors, not only a {kind}")
     likes = list(map(like, arrays))
     declared = _declared(argument_names(fn, treedef), likes, dynamic_axes)
     with changed(trace=None, recordings=(), taping=False):

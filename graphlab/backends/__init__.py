@@ -10,6 +10,7 @@ from importlib import import_module
 from graphlab.backends.base import Backend
 from graphlab.ir.errors import BackendError
 from graphlab.ir.process import collector_paused
+from graphlab.ir.graph import Graph
 
 NAMES = ("numpy", "onednn", "cupy")
 
@@ -19,9 +20,14 @@ def get_backend(name: str | Backend | None = None) -> Backend:
     if isinstance(name, Backend):
         return name
     name = name or os.environ.get("GRAPHLAB_BACKEND")
-    if name and name not in NAMES:
+    if name and name not in (*NAMES, "pytorch"):
         raise BackendError(f"there is no backend {name!r}; choose one of {', '.join(NAMES)}")
     return _create(name) if name else _default()
+
+
+def backend_for(graph: Graph, chosen: Backend) -> Backend:
+    """A recording of PyTorch runs on PyTorch's kernels, whichever backend was chosen."""
+    return _create("pytorch") if graph.is_pytorch else chosen
 
 
 @cache

@@ -21,6 +21,9 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
+from graphlab.dialects.aten.tensors import as_numpy, as_tensor
+from graphlab.formats.pytorch_limits import limits_of
+from graphlab.formats.pytorch_state import held_by, restored
 from graphlab.formats.dynamic_axes import Axes as Axes
 from graphlab.formats.dynamic_axes import read_dynamic_axes
 from graphlab.formats.onnx.reader import read_model
@@ -34,20 +37,25 @@ _OWN_FRAME = re.compile(rf' *File "{re.escape(__file__)}", line .*\n?(?! *File "
 _FIXED_AXIS = re.compile(r"static shape of (\d+) for dimension inputs\['tensors'\]\[(\d+)\]\.shape\[(\d+)\]")
 
 
+class ExportRefused(UnsupportedError):
+    pass
+
+
 class ModuleCall:
-    """A module with its arguments, as a function from the tensors among them to the tensors among its results."""
+    """A module or a function with its arguments, as a function from the tensors among them to the tensors among its results."""
 
     def __init__(self, module: Any, examples: Sequence[Any], kwargs: Mapping[str, Any] | None) -> None:
-        self.module, self.title = module, type(module).__name__
+        self.module, self.is_module = module, isinstance(module, torch.nn.Module)
+        self.title = type(module).__name__ if self.is_module else getattr(module, "__name__", "the function")
         if isinstance(module, torch.jit.ScriptModule):
             raise UnsupportedError(
                 "a TorchScript module cannot be traced; trace the module that it was made from, "
                 "or gl.load the file that torch.onnx.export(module, examples, path, dynamo=False) writes"
             )
         try:
-            self._bound = inspect.signature(module.forward).bind(*examples, **kwargs or {})
+            self._bound = _signature(module.forward if self.is_module else module).bind(*examples, **kwargs or {})
         except TypeError as error:
-            raise InputError(f"the examples do not fit {self.title}.forward: {error}") from None
+            raise InputError(f"the examples do not fit {self.title}{'.forward' * self.is_module}: {error}") from None
         paths, self._structure = pytree.tree_flatten_with_path(dict(self._bound.arguments))
         self._leaves = [self._converted(leaf) for _, leaf in paths]
         variadic = [name for name, item in self._bound.signature.parameters.items() if item.kind is item.VAR_KEYWORD]
@@ -57,14 +65,28 @@ class ModuleCall:
             if isinstance(self._leaves[place], torch.Tensor)
         }
         self.examples = {name: self._leaves[place] for name, place in self._places.items()}
-        held = [*self.examples.values(), *module.parameters(), *module.buffers()]
+        held = [*self.examples.values(), *((*module.parameters(), *module.buffers()) if self.is_module else ())]
+        self.weight_dtype = getattr(self._weight(), "dtype", None)
         self.has_bfloat16 = any(tensor.dtype == torch.bfloat16 for tensor in held)
+
+    def _weight(self) -> Any:
+        return next((x for x in self.module.parameters() if x.is_floating_point()), None) if self.is_module else None
+
+    def for_module(self, module: Any) -> ModuleCall:
+        """The same call of another module, which may be of another type or on another device."""
+        call = copy.copy(self)
+        call.module = module
+        if (weight := call._weight()) is not None:
+            call.examples = {
+                name: example.to(weight.device, weight.dtype if example.dtype == self.weight_dtype else None)
+                for name, example in self.examples.items()
+            }
+        return call
 
     def _converted(self, leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor) or not hasattr(leaf, "__array__") or isinstance(leaf, np.generic):
             return leaf
-        tensor = torch.from_numpy(np.array(leaf))
-        weight = next(self.module.parameters(), None)
+        tensor, weight = as_tensor(np.array(leaf)), self._weight()
         return (
             tensor if weight is None else tensor.to(weight.device, weight.dtype if tensor.is_floating_point() else None)
         )
@@ -84,32 +106,37 @@ class ModuleCall:
     def run(self, arrays: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Eager PyTorch's results, on the examples or on ``arrays`` in their place."""
         tensors = [
-            example.clone() if arrays is None else torch.tensor(arrays[name]).to(example)
+            example.clone() if arrays is None else as_tensor(np.array(arrays[name])).to(example)
             for name, example in self.examples.items()
         ]
-        with self.undisturbed(), torch.no_grad():
-            try:
-                return {name: to_numpy(result) for name, result in self.apply(self.module, tensors).items()}
-            except Exception as error:
-                raise InputError(f"{self.title} fails in PyTorch itself: {type(error).__name__}: {error}") from error
+        with self.undisturbed(), torch.no_grad(), self.blamed():
+            return {name: to_numpy(result) for name, result in self.apply(self.module, tensors).items()}
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise InputError(f"{self.title} fails in PyTorch itself: {type(error).__name__}: {error}") from error
 
     @contextlib.contextmanager
     def undisturbed(self) -> Iterator[None]:
-        """Inference mode, after which the modes, the buffers and the random state are as they were."""
-        modes = {part: part.training for part in self.module.modules()}
-        held = [(part, name, x) for part in modes for name, x in part.named_buffers(recurse=False)]
-        buffers = [(part, name, x, x.clone()) for part, name, x in held if not torch.nn.parameter.is_lazy(x)]
-        try:
-            with torch.random.fork_rng(devices=[]):
+        """A module is in inference mode. Afterwards it, the arguments and the random state are as they were."""
+        others = [leaf for leaf in self._leaves if not isinstance(leaf, torch.Tensor)]
+        held = [self.module] if self.is_module else held_by(self.module)
+        devices = {example.device.index for example in self.examples.values() if example.is_cuda}
+        with restored([*held, *others], parameters=not self.is_module), torch.random.fork_rng(devices=list(devices)):
+            if self.is_module:
                 with contextlib.suppress(NotImplementedError):  # What torch.export made has its mode built in.
                     self.module.eval()
-                yield
-        finally:
-            for part, training in modes.items():
-                part.training = training
-            for part, name, buffer, before in buffers:
-                buffer.data.copy_(before)
-                setattr(part, name, buffer)
+            yield
+
+
+def _signature(function: Any) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # One of PyTorch's own.
+        return inspect.signature(lambda *input, **options: None)
 
 
 def _tensors_in(result: Any, outer: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
@@ -128,33 +155,25 @@ def _name(path: Sequence[Any]) -> str:
 
 def to_numpy(tensor: Any) -> Array:
     """A copy."""
-    return _widened(tensor).detach().cpu().numpy().copy()
+    return np.array(as_numpy(tensor))
 
 
-def _widened(tensor: Any) -> Any:
-    """NumPy has no bfloat16 of its own, and float32 holds all of its values."""
-    return tensor.float() if tensor.dtype == torch.bfloat16 else tensor
-
-
-def trace_module(
-    module: Any, examples: Sequence[Any], kwargs: Mapping[str, Any] | None = None, dynamic_axes: Any = None
-) -> Graph:
-    """The graph of ``module`` in inference mode. ``dynamic_axes`` is like ``{"x": {0: "batch"}}`` or ``{"x": [0]}``."""
-    call = ModuleCall(module, examples, kwargs)
-    axes, outputs = named_axes(call, dynamic_axes), list(call.run())
-    if not outputs:
+def export_module(call: ModuleCall, axes: Axes) -> Graph:
+    """The graph of a module in inference mode."""
+    if not (outputs := list(call.run())):
         raise InputError(f"{call.title} returns no tensor")
     model = _export(call, axes, outputs)
     for entry in (entry for node in model.graph.node for entry in node.metadata_props):
         entry.value = _OWN_FRAME.sub("", entry.value)
     graph = read_model(model)
-    graph.name = call.title
     graph.examples = {leaf: to_numpy(call.examples[leaf.name]) for leaf in graph.input_values}
-    if call.has_bfloat16:
-        graph.notes += (f"{call.title} is in bfloat16. Its graph has the same weights, but computes in float32.",)
-        warnings.warn(graph.notes[-1], stacklevel=3)
+    graph.annotations.update(limits_of(call))
+    return graph._freed_when_dropped()
+
+
+def remember_call(graph: Graph, call: ModuleCall) -> None:
+    """Its arguments, for a comparison with the module."""
     _traced_calls[graph], call.module = call, None
-    return graph
 
 
 def call_like(graph: Graph, module: Any, arrays: Mapping[str, Array]) -> ModuleCall:
@@ -162,9 +181,7 @@ def call_like(graph: Graph, module: Any, arrays: Mapping[str, Array]) -> ModuleC
     graphs = [leaf.graph for first in graph.input_values[:1] for leaf in lineage(first)]
     traced = _traced_calls.get((graphs and graphs[-1]) or graph)
     if traced and traced.title == type(module).__name__ and traced.examples.keys() == arrays.keys():
-        call = copy.copy(traced)
-        call.module = module
-        return call
+        return traced.for_module(module)
     by_name = inspect.signature(module.forward).parameters.keys() >= arrays.keys()
     return ModuleCall(module, [], arrays) if by_name else ModuleCall(module, list(arrays.values()), None)
 
@@ -193,11 +210,10 @@ def _export(call: ModuleCall, axes: Axes, outputs: Sequence[str]) -> Any:
         tensors = []
         for name, example in call.examples.items():  # PyTorch would take a size of 1 to be fixed.
             repeats = [2 if size == 1 and axis in axes.get(name, ()) else 1 for axis, size in enumerate(example.shape)]
-            tensors.append(_widened(example).detach().repeat(repeats))
+            tensors.append(example.detach().repeat(repeats))
         lengths = _sequences_of_any_length() if axes else contextlib.nullcontext()
         with call.undisturbed(), _quiet(), sdpa_kernel(SDPBackend.MATH), lengths:
-            module = copy.deepcopy(call.module)._apply(_widened) if call.has_bfloat16 else call.module
-            twin = _with_class(module, type(call.title, (kind,), {"forward": forward, "__call__": forward}))
+            twin = _with_class(call.module, type(call.title, (kind,), {"forward": forward, "__call__": forward}))
             program = torch.onnx.export(
                 twin,
                 tuple(tensors),
@@ -210,9 +226,9 @@ def _export(call: ModuleCall, axes: Axes, outputs: Sequence[str]) -> Any:
             )
             return program.model_proto
     except ImportError as error:
-        raise UnsupportedError(f"tracing a PyTorch module needs {error.name}: pip install 'graphlab[torch]'") from error
+        raise ExportRefused(f"Exporting {call.title} needs {error.name}: pip install 'graphlab[torch]'") from error
     except Exception as error:
-        raise UnsupportedError(f"torch.onnx.export cannot export {call.title}: {_reason(error, call)}") from error
+        raise ExportRefused(f"torch.onnx.export cannot export {call.title}: {_reason(error, call)}") from error
 
 
 @contextlib.contextmanager
@@ -248,7 +264,7 @@ def _reason(error: BaseException, call: ModuleCall) -> str:
     if fixed := _FIXED_AXIS.search(str(error)):
         size, position, axis = map(int, fixed.groups())
         name = list(call.examples)[position]
-        return f"it fixes axis {axis} of {name!r} at {size}; leave that axis out of dynamic_axes"
+        raise UnsupportedError(f"{call.title} fixes axis {axis} of {name!r} at {size}; leave that out of dynamic_axes")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "forward"]
     own = [frame for frame in frames if frame.filename != __file__ and "/torch/" not in frame.filename]
     place = f"\n  {own[-1].filename}, line {own[-1].lineno}:\n    {own[-1].line}" if own else ""

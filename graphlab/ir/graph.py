@@ -163,6 +163,11 @@ class Graph(Displayable):
         """Every value's type, as far as it follows from the declared inputs."""
         return dict(supplied("declared_types")(self))
 
+    @cached_property
+    def is_pytorch(self) -> bool:
+        """Whether it has nodes that were recorded from PyTorch."""
+        return any(node.is_pytorch for node in self.walk())
+
     def walk(self) -> Iterator[Node]:
         """Every node, with those inside a loop or branch after the node that holds them."""
         for node in self.nodes:

@@ -14,7 +14,7 @@ from graphlab.ir.types import Dimension, DType, PartialType, TensorType
 if TYPE_CHECKING:
     from graphlab.ir.graph import Graph
 
-Phase: TypeAlias = Literal["forward", "backward"]
+Phase: TypeAlias = Literal["forward", "backward", "optimizer"]
 ValueKind: TypeAlias = Literal["input", "label", "parameter", "constant", "result"]
 """A label is an input that only gradients read, so the caller may leave it out."""
 Attrs: TypeAlias = Mapping[str, Any]
@@ -182,6 +182,11 @@ class Node:
     @property
     def op(self) -> str:
         return self.operator.name
+
+    @property
+    def is_pytorch(self) -> bool:
+        """Whether it was recorded from PyTorch. Its ``phase`` is then PyTorch's, and it runs once, like any other."""
+        return self.operator.dialect in ("aten", "aten/custom")
 
     @property
     def label(self) -> str:

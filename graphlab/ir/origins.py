@@ -47,7 +47,7 @@ def repetitions(graph: Graph) -> dict[Node, str]:
     """Each node's place, from 0, among those that one call made again and again, as in a Python loop."""
     calls: dict[Hashable, list[Node]] = {}
     for node in graph.walk():
-        if node.source and node.source.offset is not None:
+        if node.source and node.source.offset is not None and not node.is_pytorch:
             calls.setdefault((node.source, node.source.offset, node.op), []).append(node)
     repeated = (nodes for nodes in calls.values() if len(nodes) > 1)
     return {node: f"step {step:,} of {len(nodes):,}" for nodes in repeated for step, node in enumerate(nodes)}

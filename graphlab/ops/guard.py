@@ -31,7 +31,7 @@ def margin_of(xp: Any, then: Array) -> Array:
     return min(_ROUNDINGS * float_limits(then.dtype).eps, _LOOSEST) * xp.where(xp.isfinite(then), xp.abs(then), 0).max()
 
 
-def _is_near(xp: Any, x: Array, then: Array) -> bool:
+def is_near(xp: Any, x: Array, then: Array) -> bool:
     if x.shape != then.shape or not is_float(x.dtype):
         return x.shape == then.shape and bool((x == then).all())
     return bool(((xp.abs(x - then) <= margin_of(xp, then)) | (x == then) | (xp.isnan(x) & xp.isnan(then))).all())
@@ -41,7 +41,7 @@ def _guard(
     context: Context, x: Array, *then: Array, expected: Any = None, test: str | None = None, against: float = 0.0
 ) -> Array:
     if then:
-        if not _is_near(context.xp, x, then[0]):
+        if not is_near(context.xp, x, then[0]):
             raise InputError(
                 "the recorded code took this value out of the graph, and used it or put it where that cannot be ruled "
                 "out. On these inputs it is another. Record it again on them, or keep the value an array"

@@ -52,7 +52,7 @@ class Composite(Operator):
 
 AnyOperator = TypeVar("AnyOperator", bound=Operator)
 _dialects: defaultdict[str, dict[str, Operator]] = defaultdict(dict)
-_HOMES = {"core": "graphlab.ops.core"} | {name: f"graphlab.dialects.{name}" for name in ("mxnet", "onnx", "numpy")}
+_HOMES = {"core": "graphlab.ops.core"} | {name: f"graphlab.dialects.{name}" for name in ("mxnet", "onnx", "numpy", "aten")}
 CORE = _dialects["core"]
 
 
@@ -60,6 +60,27 @@ def register(operator: AnyOperator) -> AnyOperator:
     """Enter ``operator`` under its name. Nodes made earlier keep the operator they have."""
     _dialects[operator.dialect][operator.name] = operator
     return operator
+
+
+class _Open(dict[str, Operator]):
+    """It has an operator for every name."""
+
+    def __init__(self, make: Callable[[str], Operator]) -> None:
+        self.make = make
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str)
+
+    def __missing__(self, name: str) -> Operator:
+        return self.make(name)
+
+    def get(self, name: str, default: Any = None, /) -> Any:
+        return self[name]
+
+
+def open_dialect(dialect: str, make: Callable[[str], Operator]) -> None:
+    """For a dialect whose operators are another library's, which alone knows their names."""
+    _dialects[dialect] = _Open(make)
 
 
 def operators(dialect: str) -> Mapping[str, Operator]:

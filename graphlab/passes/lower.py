@@ -161,7 +161,8 @@ class Lowering:
             arguments = self.arguments(node)
         key = partial(_fold_path, keys, node.ordinal) if node.ordinal else None
         training = node.training if self.options.training is None else self.options.training
-        before, builder.site = builder.site, Site((node,), node.phase, training, key, builder.site.counters, Widening())
+        phase = "forward" if node.is_pytorch else node.phase
+        before, builder.site = builder.site, Site((node,), phase, training, key, builder.site.counters, Widening())
         try:
             for value, tensor in zip(node.outputs, self.compose(node, arguments, keys), strict=False):
                 self.define(value, tensor)

@@ -9,7 +9,9 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from graphlab.backends import backend_for
 from graphlab.backends.base import Backend
+from graphlab.dialects.aten.modes import check_mode, needs_differentiating
 from graphlab.ir.constant import Constant
 from graphlab.ir.copying import needed_nodes
 from graphlab.ir.display import Displayable
@@ -59,7 +61,10 @@ class Plan(Displayable):
     ) -> None:
         if threads is not None and (not isinstance(threads, int) or threads < 1):
             raise InputError(f"threads must be a positive number, not {threads!r}")
-        self.graph, self.backend, self.threads = graph, backend, threads
+        check_mode(graph, options and options.training)
+        if wrt is not None and nodes is None:
+            needs_differentiating(graph)
+        self.graph, self.backend, self.threads = graph, backend_for(graph, backend), threads
         self.options = replace(options or Options(), differentiable=wrt is not None)
         self.outputs = graph.output_values if outputs is None else tuple(outputs)
         self.wrt, self.seeded = wrt, seeded

@@ -24,7 +24,7 @@ HEADER = 28
 _FAMILIES = {
     "quantize": ("quantiz|^cast|astype", "M-4 4h2.7V1.3h2.6v-2.6H4V-4"),
     "linear": (
-        "conv(?!ert)|gemm|matmul|dot$|fullyconn|linear|einsum|rnn|lstm|gru|attention",
+        "conv(?!ert)|gemm|matmul|mm$|dot$|fullyconn|linear|einsum|rnn|lstm|gru|attention",
         "M-4-4h8v8h-8zM0-4v8M-4 0h8",
     ),
     "normalize": ("norm|softmax|lrn", "M-5 3.5C-2 3.5-2-4 0-4S2 3.5 5 3.5"),

@@ -14,6 +14,7 @@ from graphlab.debugger.precision.ranges import Range, Ranges
 from graphlab.debugger.replay.nesting import Iteration
 from graphlab.debugger.reports.changes import Difference
 from graphlab.debugger.reports.profile import StepTime
+from graphlab.dialects.aten.calls import CALL
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.node import Node, Value
 from graphlab.ir.origins import repetitions
@@ -70,7 +71,7 @@ def inspect(subject: Subject, settings: Settings, depth: Depth, why: str = "") -
         depth=depth,
         why=why,
         error=node and subject.faults.get(node),
-        attrs={key: attribute_text(item, settings.is_offline) for key, item in attrs.items() if key != "opset"},
+        attrs={key: attribute_text(item, settings.is_offline) for key, item in attrs.items() if key not in ("opset", CALL)},
         repetition=node and subject.remembered("repetitions", lambda: repetitions(subject.graph)).get(node),
         changes=inspect_changes(subject, settings, subject.result) if isinstance(subject.result, Difference) else None,
         lines=_context(thing.source) if thing.source and thing.source.text else (),

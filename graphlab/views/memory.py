@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 from markupsafe import Markup
@@ -16,6 +17,7 @@ from graphlab.views.wording import bytes_text
 
 _TONES = {"input": "green", "tensor": "blue", "scratch": "orange"}
 """The kinds of holder that come and go. Weights stay throughout, and would flatten the chart."""
+_STEP_TONES = {"optimizer state": "pink", "gradient": "orange", "input": "grey", "activation": "green", "tensor": "blue"}
 
 
 def resources_view(subject: Subject, settings: Settings) -> View:
@@ -23,12 +25,12 @@ def resources_view(subject: Subject, settings: Settings) -> View:
     if resources.unplanned:
         return View(regions=render("unplanned", subject, settings, first=resources.unplanned[0]))
     step = resources.peak_step if settings.step is None else min(max(settings.step, 0), len(resources.timeline) - 1)
-    live = resources.live_at(step)
-    passing = [holder for holder in live if holder.kind in _TONES]
+    live, kinds = resources.live_at(step), _STEP_TONES if subject.graph.is_pytorch else _TONES
+    passing = [holder for holder in live if holder.kind in kinds]
     weights: Counter[str] = Counter()
     held: Counter[Node] = Counter()
     for holder in live:
-        if holder.kind not in _TONES:
+        if holder.kind not in kinds:
             weights[holder.kind] += holder.bytes
         elif holder.node:
             held[holder.node] += holder.bytes
@@ -45,10 +47,11 @@ def resources_view(subject: Subject, settings: Settings) -> View:
         running=running,
         passing=passing,
         weights=weights,
-        tones=_TONES,
+        totals=resources.by_kind(step) if subject.graph.is_pytorch else weights,
+        tones=kinds,
         asking=asking,
-        lasting=[holder for holder in live if holder.kind not in _TONES],
-        chart=subject.remembered(resources, lambda: _chart(resources)),
+        lasting=[holder for holder in live if holder.kind not in kinds],
+        chart=subject.remembered(resources, lambda: _chart(resources, kinds)),
     )
     tones: dict[Node | Value, str] = dict.fromkeys(running, "current")
     focus = None if settings.step is None else next(iter(running), None)
@@ -58,10 +61,10 @@ def resources_view(subject: Subject, settings: Settings) -> View:
     return View(overlay, regions, focus, caption=caption)
 
 
-def _chart(resources: Resources) -> Markup:
-    changes = {kind: np.zeros(len(resources.timeline) + 1) for kind in _TONES}
+def _chart(resources: Resources, kinds: Mapping[str, str]) -> Markup:
+    changes = {kind: np.zeros(len(resources.timeline) + 1) for kind in kinds}
     for holder in resources.holders:
         if holder.kind in changes:
             changes[holder.kind][holder.first] += holder.bytes
             changes[holder.kind][holder.last + 1] -= holder.bytes
-    return stacked_steps({_TONES[kind]: change.cumsum()[:-1] for kind, change in changes.items()})
+    return stacked_steps({kinds[kind]: change.cumsum()[:-1] for kind, change in changes.items()})

@@ -63,6 +63,7 @@ class Scene:
     ):
         self._former = former or Former()
         self.graph, self._subgraphs, self._window = graph, subgraphs or {}, window
+        self._has_passes = any(node.is_pytorch and node.phase != "forward" for node in graph.nodes)
         self._wire_ids = itertools.count()
         sources: Sources = {}
         items = []
@@ -97,7 +98,7 @@ class Scene:
         items = []
         for node in self._former.nodes.get(graph, graph.nodes):
             kind: Kind = "control" if node.bodies else "node"
-            item = Item(kind, node.op, node, scope=node.scope, iteration=iteration, size=1)
+            item = Item(kind, node.op, node, scope=(*self._phase(node), *node.scope), iteration=iteration, size=1)
             read = [sources.get(value) or sources.get(self._former.now(value), value) for value in node.inputs]
             if self._window and self._window.loop is node:
                 item.children = self._unrolled(self._window, read, sources)
@@ -114,6 +115,10 @@ class Scene:
                     sources[value] = self._wire(item, value)
             items.append(item)
         return items
+
+    def _phase(self, node: Node) -> tuple[str, ...]:
+        """A PyTorch step is drawn as its passes, each with the modules inside it. The optimizer has its own scope."""
+        return (node.phase,) * (self._has_passes and node.phase != "optimizer")
 
     def _rolled(self, node: Node, read: list[Wire | Value], sources: Sources, iteration: int | None) -> list[Item]:
         ported = {port.source for body in node.bodies for port in body.ports}

@@ -35,6 +35,6 @@ def _ahead(subject: Subject, debugger: Debugger) -> list[Node]:
     if position is None or position.is_start:
         return []
     here = subject.numbers[position.node]
-    if position.phase == "backward":
+    if position.is_gradient:
         return subject.nodes[:here]
     return subject.nodes[here + 1 + sum(1 for body in position.node.bodies for _ in body.graph.walk()) :]

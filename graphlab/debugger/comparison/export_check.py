@@ -13,28 +13,24 @@ from graphlab.backends import get_backend
 from graphlab.formats.pytorch import Axes, ModuleCall, named_axes
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import Graph
-from graphlab.ir.types import Array, is_float
+from graphlab.ir.types import Array, is_float, is_float
 from graphlab.passes.lower import Options
 from graphlab.runtime.plan import Plan
 
 Arrays = Mapping[str, Array]
 
 
-def check_export(
-    graph: Graph, module: Any, examples: Sequence[Any], kwargs: Mapping[str, Any] | None, dynamic_axes: Any
-) -> None:
-    """Warn unless the two agree on the examples, and at a second size too if axes are dynamic."""
-    call = ModuleCall(module, examples, kwargs)
+def check_export(graph: Graph, call: ModuleCall, axes: Axes) -> str:
+    """What is wrong with it, unless the two agree on the examples, and at a second size too if axes are dynamic."""
     plan, first = Plan(graph, get_backend(None), Options()), {leaf.name: x for leaf, x in graph.examples.items()}
+    expected = call.run()
     try:
-        problem = _disagreement(plan, first, call.run(), "on the examples", call.has_bfloat16)
+        problem = _disagreement(plan, first, expected, "on the examples")
     except GraphlabError as error:
-        problem = f"could not be checked, because its graph does not run: {error}"
-    if not problem and (axes := named_axes(call, dynamic_axes)):
+        problem = f"does not run: {error}"
+    if not problem and axes:
         problem = _at_another_size(plan, call, first, axes)
-    if problem:
-        graph.notes += (f"The export of {call.title} {problem}",)
-        warnings.warn(graph.notes[-1], stacklevel=3)
+    return f"The export of {call.title} {problem}" if problem else ""
 
 
 def _at_another_size(plan: Plan, call: ModuleCall, examples: Arrays, axes: Axes) -> str | None:
@@ -45,10 +41,12 @@ def _at_another_size(plan: Plan, call: ModuleCall, examples: Arrays, axes: Axes)
         except InputError:
             continue
         try:
-            return _disagreement(plan, inputs, expected, where, call.has_bfloat16)
+            return _disagreement(plan, inputs, expected, where)
         except GraphlabError as error:
             return f"changed the answer {where}: PyTorch runs, but the graph's axes are not dynamic. {error}"
-    return "was not checked at a second size, because PyTorch refused each one tried"
+    plan.graph.notes += (f"The export of {call.title} was not checked at a second size: PyTorch refused each one tried.",)
+    warnings.warn(plan.graph.own_notes[-1], stacklevel=5)
+    return None
 
 
 def _resized(examples: Arrays, axes: Axes) -> Iterator[Arrays]:
@@ -68,16 +66,14 @@ def _resized(examples: Arrays, axes: Axes) -> Iterator[Arrays]:
         yield inputs
 
 
-def _disagreement(plan: Plan, inputs: Arrays, expected: Arrays, where: str, is_coarse: bool) -> str | None:
+def _disagreement(plan: Plan, inputs: Arrays, expected: Arrays, where: str) -> str | None:
     for (name, wanted), actual in zip(expected.items(), plan(inputs), strict=False):
         if actual.shape != wanted.shape:
-            return f"changed the answer {where}: {name!r} has shape {actual.shape}, but in PyTorch {wanted.shape}"
-        scale = np.abs(wanted[np.isfinite(wanted)].astype(np.float64)).max(initial=0)
-        tolerance = (
-            0 if not is_float(wanted.dtype) else scale * (5e-2 if is_coarse else 1e-3 if actual.itemsize > 2 else 3e-2)
-        )
-        actual = actual.astype(np.float64)
-        if not np.allclose(actual, wanted, rtol=0, atol=tolerance, equal_nan=True):
+            return f"changed the answer {where}: {name!r} has shape {actual.shape}, but in PyTorch {wanted.shape}."
+        share = (1e-3 if actual.itemsize > 2 else 3e-2) if is_float(wanted.dtype) else 0
+        actual, wanted = (x if x.dtype.kind == "c" else x.astype(np.float64) for x in (actual, wanted))
+        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        if not np.allclose(actual, wanted, rtol=0, atol=scale * share, equal_nan=True):
             error = np.abs(actual - wanted).max()
-            return f"changed the answer {where}: {name!r} is up to {error:.3g} from PyTorch's, which reach {scale:.3g}"
+            return f"changed the answer {where}: {name!r} is up to {error:.3g} from PyTorch's, which reach {scale:.3g}."
     return None

@@ -20,6 +20,7 @@ from graphlab.debugger.replay.recorded_backward import open_backward
 from graphlab.debugger.replay.snapshot import Snapshot
 from graphlab.debugger.replay.timeline import Position, Timeline
 from graphlab.debugger.replay.watching import sightings
+from graphlab.dialects.aten.roles import DIFFERENTIATES, role_of
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphlabError, InputError, ShapeError
 from graphlab.ir.graph import Graph
@@ -80,12 +81,18 @@ class Finding(Displayable):
         return self.node.source if self.node else None
 
     @property
+    def differentiates(self) -> str:
+        """If it began in the user's own backward code in PyTorch, the line of the forward call."""
+        return (self.node.annotations or {}).get(DIFFERENTIATES, "") if self.node else ""
+
+    @property
     def headline(self) -> str:
         if self.node is None or self.element is None:
             return f"no NaN, and no infinity in the results, on {self.backend}"
         what = "NaN" if np.isnan(self.element.number) else "infinity"
         if isinstance(self.node, Value):
-            place = f"in {'the head gradient of' if self.element.is_gradient else self.node.kind} {self.node.name!r}"
+            kind = role_of(self.node) or self.node.kind
+            place = f"in {'the head gradient of' if self.element.is_gradient else kind} {self.node.name!r}"
         else:
             place = f"from {Position(self.node, self.iteration, self.phase or 'forward')}"
         if self.masked_row is not None:
@@ -108,6 +115,7 @@ class Finding(Displayable):
             step = repetitions(self.graph).get(self.node) if isinstance(self.node, Node) else ""
             place = f"  {source}" + f", in its {step}" * bool(step)
             lines += [f"{place}:", f"    {source.text}"] if source.text else [place]
+        lines += [f"  In the backward pass of {self.differentiates}"] * bool(self.differentiates)
         if self.element:
             lines.append(f"  {self.element}" + f", from {', '.join(map(repr, self.causes))}" * bool(self.causes))
         if self.path:

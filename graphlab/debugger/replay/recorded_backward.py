@@ -8,9 +8,13 @@ import numpy as np
 
 from graphlab.debugger.replay.execution import Execution
 from graphlab.debugger.replay.nesting import Iteration
+from graphlab.debugger.replay.store import Held
 from graphlab.debugger.replay.timeline import Timeline
 from graphlab.debugger.replay.watching import WATCHING_BUDGET
+from graphlab.dialects.aten.calls import call_of
+from graphlab.dialects.aten.roles import gradient_link
 from graphlab.ir.copying import Copier
+from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.passes.lower import Options
@@ -37,3 +41,19 @@ def open_backward(execution: Execution, node: Node, iteration: Iteration, output
     assert timeline.gradients is not None
     timeline.gradients.leaves = [leaves[node.attrs["wrt"][output.index]] for output in outputs]
     return timeline
+
+
+def recorded_gradient(execution: Execution, value: Value) -> Held:
+    """The gradient that PyTorch's own backward pass gave a value, which is another value of the graph."""
+    graph, node = execution.plan.graph, value.producer
+    link = gradient_link(value)
+    found = link and next((x for each in graph.nodes if each.name == link[0] for x in each.outputs[link[1] :]), None)
+    if not (link and found):
+        error = InputError(f"PyTorch computed no gradient for {value.name!r} while it was recorded")
+        raise error.at(node) if node else error
+    held, (offset, strides) = execution.value(found), link[2:]
+    assert found.producer is not None
+    layout, shape = call_of(found.producer).results[found.index].layout, value.type.shape
+    memory = np.zeros(layout.span, held.array.dtype)
+    np.ndarray(layout.shape, memory.dtype, memory, 0, [n * memory.itemsize for n in layout.strides])[...] = held.array
+    return Held(np.ndarray(shape, memory.dtype, memory, offset, [n * memory.itemsize for n in strides]), held.recomputed)

@@ -28,9 +28,18 @@ class Position:
     phase: Phase = "forward"
     is_start: bool = field(default=False, kw_only=True)
 
+    def __post_init__(self) -> None:
+        if self.node.is_pytorch:
+            object.__setattr__(self, "phase", self.node.phase)
+
+    @property
+    def is_gradient(self) -> bool:
+        """Whether graphlab's own backward pass is at the node. One that PyTorch ran has nodes of its own."""
+        return self.phase != "forward" and not self.node.is_pytorch
+
     def __str__(self) -> str:
         place = self.node.title + f", {iteration_title(self.iteration)}" * bool(self.iteration)
-        return f"the start, before {place}" if self.is_start else place + ", backward" * (self.phase == "backward")
+        return f"the start, before {place}" if self.is_start else place + f", {self.phase}" * (self.phase != "forward")
 
     def __repr__(self) -> str:
         return f"<Position at {self}>"
@@ -65,11 +74,11 @@ class Timeline:
         if position.is_start:
             return (0,)
         rank = self.nesting.rank(position.node, position.iteration)
-        return (1, *rank) if position.phase == "forward" else (2, *(-number for number in rank))
+        return (1, *rank) if not position.is_gradient else (2, *(-number for number in rank))
 
     def has(self, position: Position) -> bool:
         """Whether a run that does not fail comes to ``position``."""
-        if position.phase == "backward" and position.node not in self._backward:
+        if position.is_gradient and position.node not in self._backward:
             return False
         return position.is_start or not missing_level(self.execution, position.node, position.iteration)
 
@@ -82,7 +91,7 @@ class Timeline:
     ) -> Iterator[Position]:
         """The positions that follow, within at most ``depth`` bodies. It may skip all but those of ``nodes``."""
         stop: Stop | None = None if position.is_start else (position.node, position.iteration)
-        if position.phase == "forward":
+        if not position.is_gradient:
             forward = self._forward if nodes is None else Itinerary(self.execution, nodes, prefixes)
             yield from (Position(*found) for found in forward.walk(stop, depth=depth))
             stop = None
@@ -100,7 +109,7 @@ class Timeline:
         stop = (position.node, position.iteration) if position else None
         if position and position.is_start:
             return position
-        if self.gradients and (position is None or position.phase == "backward"):
+        if self.gradients and (position is None or position.is_gradient):
             if found := next(self._backward.walk(stop), None):
                 return Position(*found, "backward")
             stop = None
@@ -109,7 +118,7 @@ class Timeline:
 
     def reach(self, position: Position | None) -> Position | None:
         """Run as far as ``position``, or to the end. It gives that position, or the failure that comes first."""
-        if position and position.phase == "forward":
+        if position and not position.is_gradient:
             if not position.is_start:
                 self.execution.reach(position.node, position.iteration)
         elif self.execution.finish() and self.gradients and not (self.failure or self._is_finished):
@@ -131,7 +140,7 @@ class Timeline:
         """The outputs of the node at a position, or their gradients. There are none if it fails."""
         node, iteration = position.node, position.iteration
         try:
-            if position.phase == "backward" and self.gradients:
+            if position.is_gradient and self.gradients:
                 found = [self.gradients.computed(value, iteration) for value in node.outputs]
                 return [held.array for held in found if held]
             return [self.execution.value(value, iteration).array for value in node.outputs]
@@ -194,7 +203,7 @@ class Timeline:
         if position.is_start:
             return 0
         with self.running():
-            if position.phase == "forward":
+            if not position.is_gradient:
                 return 1 + self._forward.index(position.node, position.iteration)
             return len(self._forward) + len(self._backward) - self._backward.index(position.node, position.iteration)
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from graphlab.debugger.comparison.matching import best_matching
+from graphlab.dialects.aten.calls import CALL
 from graphlab.dialects.onnx.defaults import default_of
 from graphlab.ir.constant import Constant
 from graphlab.ir.display import Displayable
@@ -127,7 +128,7 @@ def _settings(old: Node, new: Node) -> Iterator[Change]:
         was, now = old.attrs.get(name), new.attrs.get(name)
         was = default_of(old, name, now) if was is None else was
         now = default_of(new, name, was) if now is None else now
-        if name != "opset" and not _same(was, now):
+        if name not in ("opset", CALL) and not _same(was, now):
             yield Change("attribute", name, was, now)
     if old.training != new.training:
         yield Change("attribute", "training mode", old.training, new.training)

@@ -17,6 +17,7 @@ from graphlab.debugger.replay.evaluation import Evaluator
 from graphlab.debugger.replay.execution import Execution
 from graphlab.debugger.reports.flops import count_flops
 from graphlab.debugger.reports.idle_nodes import INTERPRETED
+from graphlab.debugger.reports.pytorch_step import timings
 from graphlab.debugger.tables import listed, text_table
 from graphlab.formats.storage import write_atomically
 from graphlab.ir.display import Displayable
@@ -79,6 +80,7 @@ _LABELS: Mapping[str, Callable[[StepTime], str]] = {
     "scope": lambda row: "/".join(row.main.scope) if row.main else "",
     "source": lambda row: str(row.main.source or "") if row.main else "",
     "backend": lambda row: row.backend,
+    "phase": lambda row: row.main.phase if row.main else "",
 }
 
 
@@ -109,7 +111,7 @@ class Profile(Displayable):
         return [row for row in self.rows if row.conversions]
 
     def by(self, key: str) -> list[Total]:
-        """Totals by ``"op"``, ``"scope"``, ``"source"`` or ``"backend"``, the slowest first."""
+        """Totals by ``"op"``, ``"scope"``, ``"source"``, ``"backend"`` or ``"phase"``, the slowest first."""
         if key not in list(_LABELS):
             raise InputError(f"cannot total a profile by {key!r}; choose one of {', '.join(_LABELS)}")
         groups = defaultdict(list)
@@ -205,6 +207,10 @@ class _Timer:
 
 def profile_plan(plan: Plan, feeds: Feeds, repeats: int) -> Profile:
     """Every run draws the same random numbers, so that all take the same steps."""
+    if plan.graph.is_pytorch:
+        name, found = plan.backend.name, timings(plan, feeds, repeats)
+        calls = [StepTime((node,), name, node.op, seconds, flops, main=node) for node, seconds, flops, _ in found]
+        return Profile(plan.graph, name, calls, [Span(row, x.start, x.seconds) for row, x in enumerate(found)])
     timers: list[_Timer] = []
     with plan.start(feeds) as run:
         run.forward()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from graphlab.debugger.replay.execution import Execution
 from graphlab.debugger.replay.nesting import Nesting, is_stacked
 from graphlab.debugger.reports.interpreted import Interpreted, measure_interpreted
 from graphlab.debugger.reports.planning import all_steps, stretches_for
+from graphlab.debugger.reports.pytorch_step import lives
 from graphlab.frontend.base.devices import cpu, gpu
 from graphlab.frontend.dispatch.eager import EagerCall
 from graphlab.frontend.dispatch.handles import meta_of
@@ -48,7 +50,7 @@ class Holder:
     """Memory that is held from step ``first`` of the timeline to step ``last`` inclusive."""
 
     name: str
-    kind: Literal["input", "tensor", "scratch", "weights", "packed weights"]
+    kind: Literal["input", "tensor", "scratch", "weights", "packed weights", "activation", "gradient", "optimizer state"]
     bytes: int
     first: int
     last: int
@@ -69,6 +71,9 @@ class Resources(Displayable):
     """
 
     def __init__(self, plan: Plan, inputs: Any) -> None:
+        if plan.graph.is_pytorch:  # PyTorch ran every node, whichever are outputs.
+            ends = [value for node in plan.graph.nodes for value in node.outputs if not value.consumers]
+            plan = Plan(plan.graph, plan.backend, plan.options, threads=plan.threads, outputs=ends, nodes=plan.graph.nodes)
         self.plan, self.graph = plan, plan.graph
         self.input_types = types_for(self.graph, inputs)
         stretches = stretches_for(plan, inputs)
@@ -91,6 +96,14 @@ class Resources(Displayable):
             **{node: self._eager_grants(node, get_backend("numpy")) for node in self._inputs},
             **grants_by_node(list(self._times)),
         }
+        if self.graph.is_pytorch:
+            times = {node: time for step, time in self._times.items() for node in step.origins}
+            self.holders = [
+                Holder(value.name, kind, type.nbytes, first, last, value.producer or next(iter(value.consumers), None), type)
+                for value, kind, first, last in lives(self.graph, times, end)
+                if (type := self._types.get(value))
+            ]
+            return
         self.holders = [
             *(Holder(leaf.name, "input", type.nbytes, 0, end, type=type) for leaf, type in self.input_types.items()),
             *self._weights(),
@@ -116,7 +129,7 @@ class Resources(Displayable):
 
     def _eager_grants(self, node: Node, backend: Backend) -> list[Grant]:
         types = self._inputs.get(node) or [self._types[value] for value in node.inputs if value in self._types]
-        if node.bodies or len(types) < len(node.inputs):
+        if node.bodies or node.is_pytorch or len(types) < len(node.inputs):
             return []
         device, training = gpu() if backend.context.device == "gpu" else cpu(), self.plan.options.training
         forms = [meta_of(type.shape, type.dtype, device) for type in types]
@@ -149,6 +162,13 @@ class Resources(Displayable):
     @property
     def live_at_peak(self) -> list[Holder]:
         return self.live_at(self.peak_step)
+
+    def by_kind(self, step: int | None = None) -> dict[str, int]:
+        """The bytes of each kind of holder during a step, by default the peak's, the largest first."""
+        totals: Counter[str] = Counter()
+        for holder in self.live_at(self.peak_step if step is None else step):
+            totals[holder.kind] += holder.bytes
+        return dict(totals.most_common())
 
     def live_at(self, step: int) -> list[Holder]:
         """Who holds memory during a step of the timeline, the largest first."""

@@ -11,6 +11,7 @@ from graphlab.debugger.replay.execution import Execution
 from graphlab.debugger.replay.itinerary import missing_level
 from graphlab.debugger.replay.nesting import Iteration
 from graphlab.ir.errors import GraphlabError, InputError, ShapeError
+from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Phase, Value
 from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array, is_float
@@ -29,9 +30,10 @@ def as_iteration(iteration: Any) -> Iteration:
     return numbers
 
 
-def as_phase(phase: Any) -> Phase:
-    if phase not in ("forward", "backward"):
-        raise InputError(f"phase is 'forward' or 'backward', not {phase!r}")
+def as_phase(phase: Any, graph: Graph) -> Phase:
+    phases = ["forward", "backward"] + ["optimizer"] * graph.is_pytorch
+    if phase not in phases:
+        raise InputError(f"phase is {' or '.join(map(repr, phases))}, not {phase!r}")
     return cast(Phase, phase)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from graphlab.debugger.replay.edits import Edit
 from graphlab.debugger.replay.execution import Execution
 from graphlab.debugger.replay.nesting import Address
+from graphlab.debugger.replay.recorded_backward import recorded_gradient
 from graphlab.debugger.replay.store import Held
 from graphlab.debugger.replay.timeline import Position, Timeline
 from graphlab.debugger.stepping.addressing import as_iteration, as_phase, check_heeded, reached_iteration, replacement
@@ -107,7 +108,7 @@ class Debugger(Displayable):
         outputs and, in the backward pass, of their gradients. If it gives an array, any true element stops the run.
         """
         found = None if node is None else self.graph.node(node)
-        phase = phase and as_phase(phase)
+        phase = phase and as_phase(phase, self.graph)
         made = make_breakpoint(self._execution.nesting, found, op, line, as_iteration(iteration), phase, when)
         self._breakpoints.append(made)
         self._changed()
@@ -164,7 +165,7 @@ class Debugger(Displayable):
                     raise InputError(f"there is no position {where}: the timeline has {len(timeline):,}")
             else:
                 node = self.graph.node(where)
-                target = Position(node, reached_iteration(self._execution, node, iteration), as_phase(phase))
+                target = Position(node, reached_iteration(self._execution, node, iteration), as_phase(phase, self.graph))
                 if not timeline.has(target):
                     raise InputError(f"this run has no {phase} pass through it").at(node)
             self._stepped_from.clear()
@@ -234,7 +235,10 @@ class Debugger(Displayable):
 
     def _held(self, node: NodeLike, iteration: IterationLike, output: int, phase: Phase = "forward") -> Held:
         gradients = self.timeline.gradients
-        if as_phase(phase) == "backward" and not gradients:
+        if as_phase(phase, self.graph) == "backward" and self.graph.is_pytorch:
+            with self.timeline.running():
+                return recorded_gradient(self._execution, self._address(node, iteration, output)[0])
+        if phase == "backward" and not gradients:
             raise InputError("there are no gradients: start the debugger with backward=True")
         with self.timeline.running():
             value, numbers = self._address(node, iteration, output)

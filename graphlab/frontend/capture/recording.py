@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from graphlab.frontend.base.assembly import Assembly
 from graphlab.frontend.base.calls import Call, Term, free_terms, reachable
@@ -15,11 +15,15 @@ from graphlab.frontend.capture.other_threads import OtherThreads
 from graphlab.frontend.dispatch.handles import Stored, TracingError
 from graphlab.frontend.inspection.escapes import IN_LIBRARY, Fate
 from graphlab.frontend.inspection.flow import span
+from graphlab.frontend.pytorch.watch import Watch
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.process import collector_paused
 from graphlab.ops.guard import GUARD
+
+if TYPE_CHECKING:
+    from graphlab.frontend.pytorch.recorder import Recorder
 
 
 class Recording(CallLog, Displayable):
@@ -38,6 +42,7 @@ class Recording(CallLog, Displayable):
         self.fates: dict[Hashable, Fate] = {}
         self.entered = 0
         self.others = OtherThreads(self)
+        self._pytorch = Watch()
         self._outputs: list[Stored] | None = None
         self._built: tuple[int, Graph] | None = None
         self._parts: dict[Term, Graph] = {}
@@ -50,9 +55,11 @@ class Recording(CallLog, Displayable):
         self.entered = self.home.f_lasti
         mode.recordings += (self,)
         open_recordings.append(self)
+        self._pytorch.start(self.home)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._pytorch.stop()
         mode = this_thread.mode
         mode.recordings = tuple(other for other in mode.recordings if other is not self)
         open_recordings.remove(self)
@@ -72,13 +79,23 @@ class Recording(CallLog, Displayable):
             self.optional[call] = None
 
     @property
+    def _recorder(self) -> Recorder | None:
+        """What recorded PyTorch, if the block ran that and computed nothing with graphlab's own arrays."""
+        recorder = self._pytorch.recorder
+        return recorder if recorder and recorder.has_run and not self.calls else None
+
+    @property
     def outputs(self) -> list[Any] | None:
         """The arrays to take as the graph's outputs. While unset, those are the results that nothing consumed."""
-        return self._outputs
+        recorder = self._recorder
+        return recorder.outputs if recorder else self._outputs
 
     @outputs.setter
     def outputs(self, arrays: Any) -> None:
         chosen, _ = flatten(arrays, lambda item: not isinstance(item, list | tuple | dict))
+        if recorder := self._recorder:
+            recorder.choose(None if arrays is None else chosen)
+            return
         for array in () if arrays is None else chosen:
             term = array._term if isinstance(array, Stored) else None
             if term is None or not (term.call in self.members or term in self.found):
@@ -91,6 +108,8 @@ class Recording(CallLog, Displayable):
     @collector_paused
     def graph(self) -> Graph:
         """The graph so far. If a call failed and ended the block, that call is its last node."""
+        if recorder := self._recorder:
+            return recorder.graph()
         if self._built is None or self._built[0] != len(self.calls):
             outputs = None if self._outputs is None else list(map(self.read, self._outputs))
             calls = self.kept([*self.calls, *self.others.guards()], outputs or ())
@@ -174,6 +193,7 @@ def record() -> Recording:
     """Run a ``with`` block at once, as usual, and keep its graph.
 
     The graph's inputs are the arrays that the block read but did not compute, and it remembers their values.
+    A block of PyTorch code is recorded as it ran, with its backward pass and its optimizer's step.
 
     >>> import graphlab as gl
     >>> x = gl.nd.array([1, -2])

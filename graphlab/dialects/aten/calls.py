@@ -1,0 +1,130 @@
+"""What a node keeps of a call beside its attributes: how each tensor lay in memory, and the state that it ran in.
+
+A value is a whole block of memory, and an operand is a window on one. So a view needs no node, a write through a view
+gives a new value of the whole block, and every kernel meets the strides that it met when it was recorded.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphlab.ir.errors import GraphError
+from graphlab.ir.node import Node
+from graphlab.ir.types import Array, Shape, TensorType
+
+CALL = "_call"
+"""The attribute that holds a ``Call``."""
+ALIGNMENT = 64
+DTYPES = (
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "complex64", "complex128"),
+    *("float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
+)
+"""Those that PyTorch and NumPy both have, under the same names."""
+
+
+class Layout(NamedTuple):
+    """Strides are in elements. ``misalignment`` is how many bytes past a multiple of 64 the first element lay."""
+
+    dtype: str
+    shape: Shape
+    strides: tuple[int, ...]
+    device: str = "cpu"
+    misalignment: int = 0
+
+    @property
+    def type(self) -> TensorType:
+        import ml_dtypes
+
+        return TensorType(self.shape, getattr(ml_dtypes, self.dtype, None) or np.dtype(self.dtype))
+
+    @property
+    def span(self) -> int:
+        """How many elements lie from its first to its last, gaps included."""
+        return 0 if 0 in self.shape else 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def overlaps_itself(self) -> bool:
+        reach = 0
+        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
+            if size > 1 and stride <= reach:
+                return True
+            reach += (size - 1) * stride
+        return False
+
+    @property
+    def is_dense(self) -> bool:
+        return self.span == math.prod(self.shape) and not self.overlaps_itself
+
+
+class Window(NamedTuple):
+    """An operand, which starts ``offset`` bytes into one of the call's blocks."""
+
+    block: int
+    offset: int
+    layout: Layout
+    is_conjugate: bool = False
+    is_negative: bool = False
+
+
+class Result(NamedTuple):
+    """An output, with the ``layout`` of its value: a block that was written to, or one of the tensors returned.
+
+    A tensor that is returned has the layout ``returned``, which covers the same memory.
+    """
+
+    index: int
+    layout: Layout
+    returned: Layout | None = None
+
+
+class Call(NamedTuple):
+    """The first ``blocks`` are the node's inputs. The others are only measured or overwritten, and hold nothing."""
+
+    overload: str
+    blocks: tuple[Layout, ...]
+    operands: Mapping[str, Window | list[Window | None]]
+    results: tuple[Result, ...]
+    random: tuple[str, Array] | None = None
+    """A device, and the state that its generator was in."""
+    is_grad_enabled: bool = False
+    default_dtype: str = "float32"
+    expected: Array = None
+    """For a guard: what the recorded code was given."""
+
+
+def _layout(parts: Any) -> Layout:
+    layout = Layout(*parts)
+    numbers = (*layout.shape, *layout.strides, layout.misalignment)
+    is_sound = all(type(number) is int and number >= 0 for number in numbers) and layout.misalignment < ALIGNMENT
+    if not (is_sound and layout.dtype in DTYPES and len(layout.shape) == len(layout.strides)):
+        raise ValueError(f"{parts!r:.80} is not a layout")
+    return layout
+
+
+def as_call(parts: Any) -> Call:
+    """From the plain tuples that a file has."""
+    if isinstance(parts, Call):
+        return parts
+
+    def window(item: Any) -> Any:
+        if isinstance(item, list):
+            return [part and window(part) for part in item]
+        return Window(range(len(call.blocks))[item[0]], item[1], _layout(item[2]), *item[3:])
+
+    try:
+        call = Call(*parts)
+        return call._replace(
+            blocks=tuple(map(_layout, call.blocks)),
+            operands={name: window(item) for name, item in call.operands.items()},
+            results=tuple(Result(index, _layout(own), given and _layout(given)) for index, own, given in call.results),
+        )
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise GraphError(f"its record of PyTorch's call is damaged: {error}") from None
+
+
+def call_of(node: Node) -> Call:
+    return as_call(node.attrs.get(CALL))

@@ -1,0 +1,34 @@
+"""What a value of a recorded step is to PyTorch, and how long PyTorch held its memory. Both are annotations."""
+
+from __future__ import annotations
+
+import json
+
+from graphlab.ir.node import Value
+
+ROLE = "pytorch.role"
+"""``"parameter"``, ``"buffer"``, ``"gradient"`` or ``"optimizer state"``."""
+FINAL = "pytorch.final"
+"""It is there if the step left the value in one of those."""
+HELD_UNTIL = "pytorch.held_until"
+"""The name of the last node that ran before the memory was freed, or nothing if it outlived the step."""
+GRADIENT = "pytorch.gradient"
+"""In JSON: the node and the output that hold its gradient, at what offset in bytes, and with what strides."""
+DIFFERENTIATES = "pytorch.differentiates"
+"""Of a node in the user's own ``backward`` or hook: the line of the forward call."""
+
+
+def role_of(value: Value) -> str:
+    return (value.annotations or {}).get(ROLE, "")
+
+
+def is_final(value: Value) -> bool:
+    return FINAL in (value.annotations or {})
+
+
+def gradient_link(value: Value) -> tuple[str, int, int, list[int]] | None:
+    try:
+        node, output, offset, strides = json.loads((value.annotations or {})[GRADIENT])
+        return str(node), int(output), int(offset), list(map(int, strides))
+    except (KeyError, TypeError, ValueError):
+        return None

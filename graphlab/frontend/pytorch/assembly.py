@@ -1,0 +1,213 @@
+"""Makes a graph of a log: which guards it keeps, what everything is called, and what its outputs are."""
+
+from __future__ import annotations
+
+import json
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from graphlab.dialects.aten import roles
+from graphlab.dialects.aten.calls import CALL
+from graphlab.frontend.base.sites import INSTALLED, assigned_names, source_of
+from graphlab.frontend.inspection.escapes import IN_LIBRARY
+from graphlab.frontend.inspection.flow import span
+from graphlab.frontend.pytorch.gradients import strides_as
+from graphlab.frontend.pytorch.log import Label, Log, Root, Step, Version
+from graphlab.ir.graph import Graph
+from graphlab.ir.node import Node, Value, ValueKind
+from graphlab.ir.process import collector_paused
+from graphlab.ir.types import TensorType
+
+_CLEARING = ("zero_", "_foreach_zero_")
+
+
+@collector_paused
+def assemble(log: Log, chosen: Sequence[Version | Step] | None, names: Sequence[str] | None) -> Graph:
+    return _Assembly(log, chosen or ()).graph(chosen, names)._freed_when_dropped()
+
+
+def _kept(log: Log) -> Iterator[int]:
+    """The numbers of the steps, but for the guards on values that nothing recorded went on to use."""
+    last = max((number for number, step in enumerate(log.steps) if step.outputs), default=0)
+    latest: dict[object, int] = {}
+    for site, count in log.last_calls.items() if any(step.needed_at for step in log.steps) else ():
+        for key in (span(site), IN_LIBRARY)[: 1 + site[0].co_filename.startswith(INSTALLED)]:
+            latest[key] = max(latest.get(key, 0), count)
+    for number, step in enumerate(log.steps):
+        spans = step.needed_at
+        if spans is None or (number < last and (not spans or any(latest.get(key, 0) > number for key in spans))):
+            yield number
+
+
+class _Assembly:
+    def __init__(self, log: Log, chosen: Sequence[Version | Step]) -> None:
+        self.log, self.numbers = log, list(_kept(log))
+        self.steps = [*(log.steps[number] for number in self.numbers), *(x for x in chosen if isinstance(x, Step))]
+        read = [version for step in self.steps for version in step.inputs] + [x for x in chosen if isinstance(x, Version)]
+        self.leaves = [version for version in dict.fromkeys([*(log.inputs or ()), *read]) if version.kept]
+        labels = [version.label for version in self.leaves]
+        roots = {*(step.place.root for step in self.steps), *(label and label.root for label in labels)} - {None}
+        weighted = {root for root in roots if root and root.has_parameters}
+        self.main = next(iter(weighted or roots)) if len(weighted or roots) == 1 else None
+        self.taken: Counter[str] = Counter()
+        self.values: dict[Version, Value] = {}
+        self.finals = self._finals()
+        self.gradients = {x.label.owner: x for x in self.finals if x.label and x.label.role == "gradient"}
+
+    def _path(self, root: Root | None, path: str) -> str:
+        return path if root is None or root is self.main else f"{root.name}.{path}".rstrip(".")
+
+    def _name(self, label: Label | None) -> str:
+        if label and label.owner:
+            return f"{self._name(label.owner[0].labels.get(label.owner[1])) or 'input'}.{label.text}"
+        return self._path(label.root, label.text) if label else ""
+
+    def _unique(self, name: str) -> str:
+        self.taken[name] += 1
+        return name if self.taken[name] == 1 else self._unique(f"{name}_{self.taken[name] - 1}")
+
+    def _finals(self) -> dict[Version, str]:
+        """The last that each parameter, gradient or state was given, and each tensor from outside, by name."""
+        found: dict[object, Version] = {}
+        outside = {(leaf.history, leaf.start) for leaf in self.leaves if not leaf.history.origin}
+        for step in self.steps:
+            for version in step.outputs if step.operator.name not in _CLEARING else ():
+                label, address = version.label, (version.history, version.start)
+                if label and label.role:
+                    found[(label.owner, label.text) if label.owner else address] = version
+                elif address in outside:
+                    found[address] = version
+        return {version: self._name(version.label) for version in found.values()}
+
+    def _leaf(self, version: Version) -> Value:
+        assert version.kept is not None
+        label, origin, type = version.label, version.history.origin, version.layout.type
+        kind: ValueKind = "parameter" if label and label.role else "input"
+        if kind == "input" and (origin == "uninitialized" or (origin and not label)):
+            kind = "constant"
+        elif self.log.inputs is not None:
+            kind = "input" if version in self.log.inputs else "parameter"
+        name = self._name(label) or {"uninitialized": "uninitialized memory", "literal": ""}.get(origin, kind)
+        constant = None if kind == "input" else version.kept.constant(version.layout)
+        return Value(name if kind == "constant" else self._unique(name), type, kind, constant)
+
+    def _owner(self, step: Step) -> str:
+        """The parameter that an optimizer's step works on."""
+        for version in (*step.outputs, *step.inputs):
+            if (label := version.label) and label.role:
+                return self._name(label.owner[0].labels.get(label.owner[1]) if label.owner else label)
+        makers = (self.values[version].producer for version in step.inputs)
+        return next((".".join(x.scope[1:]) for x in makers if x and x.phase == "optimizer"), "")
+
+    def _node(self, step: Step, following: Step | None) -> Node:
+        place, op = step.place, step.operator.name
+        path = self._path(place.root, place.path)
+        if place.phase == "optimizer":
+            path = f"optimizer.{self._owner(step)}".rstrip(".")
+        stem = f"to_{step.outputs[0].layout.dtype}" if op == "_to_copy" else op.strip("_")
+        name = "/".join(filter(None, (path, "backward" * (place.phase == "backward"), stem)))
+        after = following.place if following else None
+        goes_on = after and (after.phase, after.root, after.path) == (place.phase, place.root, place.path)
+        if path and place.phase == "forward" and place.is_in_layer and step.outputs and not goes_on:
+            name = path
+        name = self._unique(name)
+        is_assigned = place.phase == "forward" and not (after and after.site == place.site)
+        is_own = place.site and not place.site[0].co_filename.startswith(INSTALLED)
+        variables = assigned_names(place.site) if is_assigned and is_own else ()
+        outputs = []
+        for index, version in enumerate(step.outputs):
+            variable = variables[index] if index < len(variables) and len(variables) in (1, len(step.outputs)) else ""
+            outputs.append(Value(self._value_name(version, variable, f"{name}:{index}" if index else name), version.layout.type))
+        self.values.update(zip(step.outputs, outputs, strict=True))
+        results = zip(step.call.results, step.outputs, strict=True)
+        call = step.call._replace(
+            blocks=(*(version.layout for version in step.inputs), *step.call.blocks),
+            results=tuple(result._replace(layout=version.layout) for result, version in results),
+        )
+        forward = source_of(place.differentiates)
+        node = Node(
+            step.operator,
+            tuple(self.values[version] for version in step.inputs),
+            step.attrs | {CALL: call},
+            name,
+            scope=tuple(path.split(".")) if path else (),
+            source=source_of(place.site),
+            phase=place.phase,
+            training=place.training,
+            annotations={roles.DIFFERENTIATES: f"{forward}: {forward.text}"} if forward else None,
+        )
+        return node.producing(outputs or [Value(name, TensorType((), bool))])
+
+    def _value_name(self, version: Version, variable: str, plain: str) -> str:
+        """A variable that is assigned again and again names only what it holds in the end."""
+        label = version.label
+        if name := self.finals.get(version):
+            return self._unique(f"{name}.new" if name in self.taken else name)
+        if label and not label.role and version.replaced_by is None:
+            return label.text if label.text == plain else self._unique(label.text)
+        if variable and variable not in self.reserved and not self.taken[variable]:
+            return self._unique(variable)
+        return plain
+
+    def _annotate(self, version: Version, value: Value, nodes: Sequence[Node]) -> None:
+        count = version.history.freed_after if version.replaced_by is None else version.replaced_by
+        notes = {roles.HELD_UNTIL: "" if count is None else nodes[max(bisect_left(self.numbers, count) - 1, 0)].name}
+        if (label := version.label) and label.role:
+            notes[roles.ROLE] = label.role
+        if link := self._gradient(version):
+            notes[roles.GRADIENT] = link
+        value.annotations = notes | ({roles.FINAL: ""} if version in self.finals else {})
+
+    def _gradient(self, version: Version) -> str:
+        """A parameter's is what the step left in its ``grad``."""
+        found = self.log.gradients.get(version)
+        if version.kept and (final := self.gradients.get((version.history, version.start))):
+            found = (final, 0, final.layout, version.layout) if final.layout.shape == version.layout.shape else None
+        if not found or found[0] not in self.values or not (node := self.values[found[0]].producer):
+            return ""
+        strides = strides_as(version.layout, found[3], found[2])
+        return "" if strides is None else json.dumps([node.name, self.values[found[0]].index, found[1], strides])
+
+    def _left_over(self) -> list[Value]:
+        """The losses and other results that nothing went on from; then the gradients, and the new parameters."""
+        consumed = {(version, step.place.phase) for step in self.steps if step.outputs for version in step.inputs}
+        tested = {version for step in self.steps if not step.outputs for version in step.inputs}
+        ends, named = [], []
+        for step in self.steps:
+            is_used = any((version, step.place.phase) in consumed for version in step.outputs)
+            for version in step.outputs if step.place.phase != "optimizer" else ():
+                label, is_end = version.label, (version, step.place.phase) not in consumed
+                if version in self.finals or (label and label.role) or version.replaced_by is not None:
+                    continue
+                if label and (is_end or not version.layout.shape):
+                    named.append(version)
+                elif not is_used and version is step.outputs[0] and not (version in tested and version.layout.dtype == "bool"):
+                    ends.append(version)
+        losses = [x for x in self.log.losses if x in self.values and all(y.layout.shape for y in named)]
+        found = [*losses, *named, *(version for version in ends if version.history.freed_after is None)]
+        state = [
+            version
+            for role in ("gradient", "parameter", "")
+            for version in self.finals
+            if (version.label.role if version.label else "") == role
+        ]
+        found = sorted(dict.fromkeys(found), key=lambda version: self.values[version].name != "loss")
+        return [self.values[version] for version in [*found, *state] or ends]
+
+    def graph(self, chosen: Sequence[Version | Step] | None, names: Sequence[str] | None) -> Graph:
+        self.values = {version: self._leaf(version) for version in self.leaves}
+        leaves = dict(self.values)
+        self.reserved = {x.label.text for step in self.steps for x in step.outputs if x.label and not x.label.role}
+        nodes = list(map(self._node, self.steps, [*self.steps[1:], None]))
+        for version, value in self.values.items() if nodes else ():
+            self._annotate(version, value, nodes)
+        picked = chosen and [self.values[x.outputs[0] if isinstance(x, Step) else x] for x in chosen]
+        return Graph(
+            nodes,
+            [leaf for leaf in leaves.values() if leaf.kind != "constant"],
+            self._left_over() if chosen is None else picked or (),  # type: ignore[arg-type]
+            output_names=names,
+            examples={leaf: x.kept() for x, leaf in leaves.items() if leaf.kind == "input" and x.kept},
+            notes=list(self.log.notes),
+        )

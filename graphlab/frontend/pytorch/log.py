@@ -1,0 +1,108 @@
+"""The light records that a recording keeps as PyTorch runs. None of them holds a tensor of the user's."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from graphlab.dialects.aten.calls import Call, Layout, Result, Window
+from graphlab.dialects.aten.operators import Aten, aten_operator
+from graphlab.dialects.aten.tensors import Kept
+from graphlab.frontend.base.sites import Site
+from graphlab.ir.node import Phase
+
+
+@dataclass(eq=False)
+class Root:
+    """A module that is a part of no other. Its ``name`` goes before its paths where several have parameters."""
+
+    name: str
+    has_parameters: bool
+
+
+@dataclass(frozen=True)
+class Label:
+    """What the user calls some memory: ``text``, after the name of its ``root`` or of the memory that owns it."""
+
+    text: str
+    role: str = ""
+    root: Root | None = None
+    owner: tuple[History, int] | None = None
+
+
+@dataclass(eq=False)
+class History:
+    """What is known of a storage, and outlives it. ``labels`` are by the byte at which a tensor starts."""
+
+    labels: dict[int, Label] = field(default_factory=dict)
+    origin: str = ""
+    """``"uninitialized"`` or ``"literal"``, if the recorded code made it so."""
+    freed_after: int | None = None
+    """How many steps had been recorded by then."""
+
+
+@dataclass(eq=False)
+class Version:
+    """What a region of a storage held for a time. A leaf has ``kept``."""
+
+    layout: Layout
+    start: int
+    history: History
+    kept: Kept | None = None
+    replaced_by: int | None = None
+    """The number of the step that wrote to it."""
+
+    @property
+    def label(self) -> Label | None:
+        return self.history.labels.get(self.start)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a call was made. ``differentiates`` is the forward call, if the user's own backward code made this one."""
+
+    phase: Phase = "forward"
+    site: Site | None = None
+    root: Root | None = None
+    path: str = ""
+    is_in_layer: bool = False
+    """Whether the module at ``path`` has none inside it."""
+    training: bool = False
+    differentiates: Site | None = None
+
+
+@dataclass(eq=False)
+class Step:
+    """``call`` lacks the layouts of the versions, which may yet be given the shapes that the user sees."""
+
+    operator: Aten
+    attrs: dict[str, Any]
+    call: Call
+    inputs: list[Version]
+    outputs: list[Version]
+    place: Place
+    needed_at: set[Hashable] | None = None
+    """For a guard that is left out unless a later call is made at one of these spans; or if it is empty, anywhere."""
+
+
+@dataclass(eq=False)
+class Log:
+    steps: list[Step] = field(default_factory=list)
+    place: Place = field(default_factory=Place)
+    """That of the latest call."""
+    last_calls: dict[Site, int] = field(default_factory=dict)
+    """For each site, how many steps there were at its latest call, be it only of a view."""
+    inputs: list[Version] | None = None
+    """If they were declared."""
+    losses: list[Version] = field(default_factory=list)
+    gradients: dict[Version, tuple[Version, int, Layout, Layout]] = field(default_factory=dict)
+    """The version that holds each one's gradient, at what offset and in what layout; and the tensor's own layout."""
+    notes: dict[str, None] = field(default_factory=dict)
+
+    def overlay(self, whole: Version, part: Version, result: Version) -> None:
+        """Record that ``result`` is ``whole`` with ``part`` written into it."""
+        operands = {"self": Window(0, part.start - whole.start, part.layout), "src": Window(1, 0, part.layout)}
+        call = Call("default", (), operands, (Result(0, result.layout),))
+        whole.replaced_by = part.replaced_by = len(self.steps)
+        self.steps.append(Step(aten_operator("copy_"), {}, call, [whole, part], [result], self.place))

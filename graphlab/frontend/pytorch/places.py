@@ -1,0 +1,119 @@
+"""Reads a call's line, module and phase from Python's stack, and from the node that autograd is running."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from dataclasses import dataclass, field, replace
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+
+from graphlab.frontend.base.sites import LIBRARIES, Site
+from graphlab.frontend.pytorch.log import Place
+from graphlab.frontend.pytorch.names import Names, locals_of
+
+TORCH = os.path.dirname(torch.__file__) + os.sep
+_HIDDEN = (*LIBRARIES, TORCH, "<frozen")
+_MARKS = {
+    torch.nn.Module._call_impl.__code__: "module",
+    torch.autograd.Function.apply.__func__.__code__: "function",
+    torch.autograd.graph._engine_run_backward.__code__: "engine",
+    torch.autograd._make_grads.__code__: "seed",
+    torch.optim.Optimizer.profile_hook_step(lambda: None).__code__: "optimizer",
+}
+
+
+def is_users(code: CodeType) -> bool:
+    """A model from a library is the user's too."""
+    return not code.co_filename.startswith(_HIDDEN)
+
+
+@dataclass
+class Stack:
+    """The first three stop at autograd's engine, if that is running. All are innermost first."""
+
+    site: Site | None = None
+    modules: list[Any] = field(default_factory=list)
+    marks: list[str] = field(default_factory=list)
+    optimizer: Any = None
+    applied_at: Site | None = None
+    """Where the custom function whose ``forward`` is running was applied."""
+    frames: list[FrameType] = field(default_factory=list)
+
+
+class Places:
+    def __init__(self, names: Names, home: FrameType) -> None:
+        self.names, self.home = names, home
+        self._forward: dict[int, Place] = {}
+        """By the number of the autograd node that the call made."""
+        self._latest = {threading.get_ident(): (torch.autograd._get_sequence_nr(), Place())}
+
+    def stack(self) -> Stack:
+        stack, is_inside = Stack(), True
+        frame: FrameType | None = sys._getframe(1)
+        while frame:
+            code = frame.f_code
+            if is_users(code):
+                stack.frames.append(frame)
+                if is_inside:
+                    stack.site = stack.site or (code, frame.f_lasti)
+                    if stack.marks[-1:] == ["function"]:
+                        stack.applied_at = code, frame.f_lasti
+                        stack.marks.append("applied")
+            elif is_inside and (mark := _MARKS.get(code)):
+                stack.marks.append(mark)
+                is_inside = mark != "engine"
+                if mark == "module":
+                    stack.modules.append(locals_of(frame)["self"])
+                elif mark == "optimizer":
+                    stack.optimizer = locals_of(frame)["args"][0]
+            frame = None if frame is self.home else frame.f_back
+        return stack
+
+    def place(self, stack: Stack, is_differentiated: bool) -> Place:
+        """``is_differentiated`` says whether autograd has made a node for this very call."""
+        place, node, frames = Place(site=stack.site), torch._C._current_autograd_node(), stack.frames[::-1]
+        if stack.modules:
+            module = stack.modules[0]
+            root, path = self.names.path(stack.modules[::-1], frames)
+            place = Place("forward", stack.site, root, path, not module._modules, module.training)
+        if stack.optimizer is not None and not (stack.modules or torch.is_grad_enabled() or _is_going_backward(stack)):
+            self.names.optimizer(stack.optimizer, frames)
+            place = Place("optimizer", stack.site)
+        elif node is not None:
+            place = self._backward(place, stack, node)
+        elif "seed" in stack.marks or "engine" in stack.marks:
+            place = replace(place, phase="backward", site=stack.site or _innermost(stack))
+        self._number(replace(place, site=stack.applied_at) if stack.applied_at else place, is_differentiated or bool(stack.applied_at))
+        return place
+
+    def _backward(self, own: Place, stack: Stack, node: Any) -> Place:
+        if stack.modules:  # A checkpoint's forward pass, again.
+            return replace(own, phase="backward")
+        forward = self._forward.get(node._sequence_nr())
+        if forward is None and hasattr(node, "variable"):
+            forward = self._latest.get(threading.get_ident(), (0, None))[1]
+        forward = forward if forward and forward.site else Place(site=_innermost(stack))
+        if stack.site:
+            return replace(forward, phase="backward", site=stack.site, differentiates=forward.site)
+        return replace(forward, phase="backward", differentiates=None)
+
+    def _number(self, place: Place, is_differentiated: bool) -> None:
+        """A write through a view gets its nodes only after it has run, so the call before takes those in between."""
+        thread, following = threading.get_ident(), torch.autograd._get_sequence_nr()
+        first, before = self._latest.get(thread, (following - is_differentiated, place))
+        for number in range(first, following):
+            self._forward.setdefault(number, place if is_differentiated and number == following - 1 else before)
+        self._latest[thread] = following, place
+
+
+def _is_going_backward(stack: Stack) -> bool:
+    """As in the closure that L-BFGS calls."""
+    return any(mark in ("seed", "engine") for mark in stack.marks[: stack.marks.index("optimizer")])
+
+
+def _innermost(stack: Stack) -> Site | None:
+    return (stack.frames[0].f_code, stack.frames[0].f_lasti) if stack.frames else None
