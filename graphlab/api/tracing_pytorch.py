@@ -23,7 +23,9 @@ def trace_pytorch(fn: Any, examples: Sequence[Any], kwargs: Mapping[str, Any] | 
         axes, graph = named_axes(call, dynamic_axes), None
         if not call.is_module:
             if axes:
-                raise UnsupportedError("a function of tensors is recorded at one size; for dynamic_axes, trace a module")
+                raise UnsupportedError(
+                    "a function of tensors is recorded at one size; for dynamic_axes, trace a module"
+                )
             why = f"{call.title} is a function of tensors."
         elif call.has_bfloat16:
             why = f"{call.title} is in bfloat16, whose rounding an export would not keep."

@@ -72,6 +72,10 @@ def _checked_suffix(path: Path) -> str:
 @collector_paused
 def save(graph: Graph, path: PathLike, opset: int | None = None, inputs: Any = None, sources: bool = False) -> None:
     """Write ``graph`` in the format that ``path`` names, completely or not at all."""
+    if graph.is_pytorch and Path(path).suffix.lower() in (".onnx", ".json"):
+        raise FormatError(
+            "a recording of PyTorch saves only as .graphlab; for ONNX, save what gl.trace(module) exports"
+        )
     file = as_path(path)
     suffix = file.suffix.lower()
     if suffix != ".graphlab" and (faults := faults_of(graph)):

@@ -22,11 +22,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from graphlab.dialects.aten.tensors import as_numpy, as_tensor
-from graphlab.formats.pytorch_limits import limits_of
-from graphlab.formats.pytorch_state import held_by, restored
 from graphlab.formats.dynamic_axes import Axes as Axes
 from graphlab.formats.dynamic_axes import read_dynamic_axes
 from graphlab.formats.onnx.reader import read_model
+from graphlab.formats.pytorch_limits import limits_of
+from graphlab.formats.pytorch_state import held_by, restored
 from graphlab.ir.errors import InputError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.origins import lineage
@@ -42,7 +42,7 @@ class ExportRefused(UnsupportedError):
 
 
 class ModuleCall:
-    """A module or a function with its arguments, as a function from the tensors among them to the tensors among its results."""
+    """A module or function with its arguments: a map from the tensors among them to those among its results."""
 
     def __init__(self, module: Any, examples: Sequence[Any], kwargs: Mapping[str, Any] | None) -> None:
         self.module, self.is_module = module, isinstance(module, torch.nn.Module)

@@ -70,7 +70,9 @@ def _saved(thing: Any, parameters: bool) -> tuple[Callable[[], None] | None, Ite
 
 def _put_back(container: Any, items: list[Any]) -> None:
     now = list(dict.items(container)) if isinstance(container, dict) else list(container)
-    flat_now, flat_then = ([x for pair in each for x in pair] if isinstance(container, dict) else each for each in (now, items))
+    flat_now, flat_then = (
+        [x for pair in each for x in pair] if isinstance(container, dict) else each for each in (now, items)
+    )
     if list(map(id, flat_now)) != list(map(id, flat_then)):
         container.clear()
         (container.update if isinstance(container, dict | set) else container.extend)(items)

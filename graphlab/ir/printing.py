@@ -29,7 +29,10 @@ def _lines(graph: Graph, title: str, numbers: dict[Value, int]) -> Iterator[str]
 
     yield f"def {title}({typed(graph.input_values)}):"
     for node in graph.nodes:
-        arguments = [*map(label, node.inputs), *(f"{key}={reprlib.repr(item)}" for key, item in node.attrs.items() if key != "_call")]
+        arguments = [
+            *map(label, node.inputs),
+            *(f"{key}={reprlib.repr(item)}" for key, item in node.attrs.items() if key != "_call"),
+        ]
         yield f"    {typed(node.outputs)} = {node.op}({', '.join(arguments)})"
         for body in node.bodies:
             yield from (f"        {line}" for line in _lines(body.graph, body.name, numbers))

@@ -52,7 +52,9 @@ class Composite(Operator):
 
 AnyOperator = TypeVar("AnyOperator", bound=Operator)
 _dialects: defaultdict[str, dict[str, Operator]] = defaultdict(dict)
-_HOMES = {"core": "graphlab.ops.core"} | {name: f"graphlab.dialects.{name}" for name in ("mxnet", "onnx", "numpy", "aten")}
+_HOMES = {"core": "graphlab.ops.core"} | {
+    name: f"graphlab.dialects.{name}" for name in ("mxnet", "onnx", "numpy", "aten")
+}
 CORE = _dialects["core"]
 
 

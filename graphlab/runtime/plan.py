@@ -61,7 +61,7 @@ class Plan(Displayable):
     ) -> None:
         if threads is not None and (not isinstance(threads, int) or threads < 1):
             raise InputError(f"threads must be a positive number, not {threads!r}")
-        check_mode(graph, options and options.training)
+        check_mode(graph, options.training if options else None)
         if wrt is not None and nodes is None:
             needs_differentiating(graph)
         self.graph, self.backend, self.threads = graph, backend_for(graph, backend), threads

@@ -71,7 +71,9 @@ def inspect(subject: Subject, settings: Settings, depth: Depth, why: str = "") -
         depth=depth,
         why=why,
         error=node and subject.faults.get(node),
-        attrs={key: attribute_text(item, settings.is_offline) for key, item in attrs.items() if key not in ("opset", CALL)},
+        attrs={
+            key: attribute_text(item, settings.is_offline) for key, item in attrs.items() if key not in ("opset", CALL)
+        },
         repetition=node and subject.remembered("repetitions", lambda: repetitions(subject.graph)).get(node),
         changes=inspect_changes(subject, settings, subject.result) if isinstance(subject.result, Difference) else None,
         lines=_context(thing.source) if thing.source and thing.source.text else (),

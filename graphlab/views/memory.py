@@ -17,7 +17,13 @@ from graphlab.views.wording import bytes_text
 
 _TONES = {"input": "green", "tensor": "blue", "scratch": "orange"}
 """The kinds of holder that come and go. Weights stay throughout, and would flatten the chart."""
-_STEP_TONES = {"optimizer state": "pink", "gradient": "orange", "input": "grey", "activation": "green", "tensor": "blue"}
+_STEP_TONES = {
+    "optimizer state": "pink",
+    "gradient": "orange",
+    "input": "grey",
+    "activation": "green",
+    "tensor": "blue",
+}
 
 
 def resources_view(subject: Subject, settings: Settings) -> View:

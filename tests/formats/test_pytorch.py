@@ -50,14 +50,71 @@ class Lambda(torch.nn.Module):
         return self.function(x)
 
 
-def test_an_export_that_changes_the_answer_warns():
-    with pytest.warns(UserWarning, match="changed the answer on the examples"):
-        gl.trace(Lambda(lambda x: x + 1 if torch.compiler.is_exporting() else x * 3), torch.ones(3))
+def test_a_module_whose_export_changes_the_answer_is_recorded():
+    with pytest.warns(UserWarning, match=r"(?s)changed the answer on the examples.*recorded instead"):
+        graph = gl.trace(Lambda(lambda x: x + 1 if torch.compiler.is_exporting() else x * 3), torch.ones(3))
+    assert gl.run(graph, [[1.0, 2, 3]])[0].tolist() == [3, 6, 9]
 
 
-def test_an_axis_that_is_not_really_dynamic_warns():
+def test_an_axis_that_is_not_really_dynamic_is_fixed():
     with pytest.warns(UserWarning, match=r"changed the answer at x of shape \(5,\)"):
-        gl.trace(Lambda(lambda x: x * 2 if x.shape[0] < 4 else x * 3), torch.ones(3), dynamic_axes={"x": [0]})
+        graph = gl.trace(Lambda(lambda x: x * 2 if x.shape[0] < 4 else x * 3), torch.ones(3), dynamic_axes={"x": [0]})
+    with pytest.raises(gl.GraphlabError, match="shape"):
+        gl.run(graph, [torch.ones(5)])
+
+
+def test_a_module_that_branches_on_data_is_recorded_along_its_path():
+    with pytest.warns(UserWarning, match=r"(?s)data-dependent.*recorded instead"):
+        graph = gl.trace(Lambda(lambda x: x * 2 if x.sum() > 0 else -x), torch.ones(2))
+    assert gl.run(graph, [[3.0, -1]])[0].tolist() == [6, -2]
+    with pytest.raises(gl.GraphlabError, match="Record it again"):
+        gl.run(graph, [-torch.ones(2)])
+
+
+def test_a_function_of_tensors_is_recorded_and_changes_nothing_of_its_callers():
+    layer, seen = torch.nn.Linear(2, 1), []
+    weight, x = layer.weight.detach().clone(), torch.ones(2)
+
+    def step(x, unused):
+        seen.append(loss := layer(x.mul_(2)).sum())
+        loss.backward()
+        layer.weight.data -= layer.weight.grad
+        return {"loss": loss, "slope": layer.weight.grad}
+
+    graph = gl.trace(step, x, torch.ones(1))
+    assert (graph.inputs, graph.outputs) == (["x", "unused"], ["loss", "slope"]) and "recorded" in graph.notes[0]
+    assert gl.run(graph, [[1.0, 3], [0.0]])[1].tolist() == [[2, 6]]
+    assert not seen and layer.weight.grad is None and torch.equal(layer.weight, weight) and x.tolist() == [1, 1]
+
+
+class Cache:
+    def __init__(self):
+        self.layers, self.count = [torch.ones(2)], torch.zeros(())
+
+
+class Cached(torch.nn.Module):
+    def forward(self, x, cache):
+        cache.layers[0] = self.last = torch.cat([cache.layers[0], x])
+        cache.count += 1
+        return cache.layers[0].sum() + cache.count
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*recorded instead")
+def test_a_cache_is_left_as_it_was():
+    module, cache = Cached(), Cache()
+    assert gl.run(gl.trace(module, torch.ones(1), cache), [[5.0]])[0] == 8
+    assert cache.layers[0].tolist() == [1, 1] and cache.count == 0 and not hasattr(module, "last")
+
+
+def test_an_export_is_trained_or_differentiated_only_where_that_is_pytorchs_answer():
+    module, x = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Tanh(), torch.nn.Dropout()), torch.ones(1, 2)
+    graph = gl.trace(module, x)
+    module.eval()(x).sum().backward()
+    np.testing.assert_allclose(gl.debug(graph, backward=True).gradient("0.weight"), module[0].weight.grad, rtol=1e-5)
+    with pytest.raises(gl.GraphlabError, match=r"gl\.record"):
+        gl.run(graph, training=True)
+    with pytest.raises(gl.GraphlabError, match=r"uses detach.*gl\.record"):
+        gl.find_nan(gl.trace(Lambda(lambda x: x * x.detach()), x), backward=True)
 
 
 def test_a_second_size_makes_no_ties_for_the_engines_to_break_differently():
@@ -126,12 +183,12 @@ def test_malformed_dynamic_axes_are_refused(traced, axes):
         gl.trace(traced, np.ones(3), dynamic_axes=axes)
 
 
-def test_a_bfloat16_module_is_computed_in_float32_and_says_so():
+def test_a_bfloat16_module_is_recorded_so_that_it_rounds_as_in_pytorch():
     module, x = torch.nn.Linear(3, 2).bfloat16(), torch.randn(4, 3).bfloat16()
-    with pytest.warns(UserWarning, match="computes in float32") as caught:
+    with pytest.warns(UserWarning, match="is in bfloat16") as caught:
         graph = gl.trace(module, x)
-    assert len(caught) == 1 and module.weight.dtype == torch.bfloat16
-    np.testing.assert_allclose(gl.run(graph, [x])[0], module.float()(x.float()).detach(), atol=1e-6)
+    assert len(caught) == 1 and gl.run(graph, [x])[0].tolist() == module(x).tolist()
+    assert gl.compare(graph, [x], against=module).ok
 
 
 def test_a_module_is_not_a_file():
@@ -142,7 +199,6 @@ def test_a_module_is_not_a_file():
 @pytest.mark.parametrize(
     ("module", "options", "cause"),
     [
-        (Lambda(lambda x: x if x.sum() > 0 else -x), {}, "data-dependent"),
         (torch.nn.Linear(2, 2), {}, "fails in PyTorch itself"),
         (Lambda(lambda x: x.view(3, 1)), {"dynamic_axes": {"x": [0]}}, "fixes axis 0 of 'x' at 3"),
         (Net(), {}, "missing a required argument"),

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from graphlab.backends import get_backend
-from graphlab.formats.pytorch import Axes, ModuleCall, named_axes
+from graphlab.formats.pytorch import Axes, ModuleCall
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import Graph
-from graphlab.ir.types import Array, is_float, is_float
+from graphlab.ir.types import Array, is_float
 from graphlab.passes.lower import Options
 from graphlab.runtime.plan import Plan
 
@@ -44,7 +43,9 @@ def _at_another_size(plan: Plan, call: ModuleCall, examples: Arrays, axes: Axes)
             return _disagreement(plan, inputs, expected, where)
         except GraphlabError as error:
             return f"changed the answer {where}: PyTorch runs, but the graph's axes are not dynamic. {error}"
-    plan.graph.notes += (f"The export of {call.title} was not checked at a second size: PyTorch refused each one tried.",)
+    plan.graph.notes += (
+        f"The export of {call.title} was not checked at a second size: PyTorch refused each one tried.",
+    )
     warnings.warn(plan.graph.own_notes[-1], stacklevel=5)
     return None
 

@@ -51,6 +51,9 @@ class Matching:
         self._lone |= self._absorbed_activations()
         self._pair_by(lambda value: value.name and not value.producer and not _is_inner(value) and value.name)
 
+        if not ignored:  # A cast may take over a result's name, but not its node's.
+            self._pair_by(lambda v: v.producer and v.producer.is_pytorch and (v.producer.name, v.producer.op, v.index))
+
         def name(value: Value) -> str:
             return value.name if value.producer and value.name not in ignored else ""
 

@@ -117,7 +117,8 @@ class Comparison(Displayable):
     @property
     def checked(self) -> str:
         total = counted(sum(1 for _ in self.graph.walk()), "node")
-        checked = f"Compared the results of {len(self.rows)} of {total} on the numpy backend with {self.against}"
+        reference = "pytorch" if self.graph.is_pytorch else "numpy"
+        checked = f"Compared the results of {len(self.rows)} of {total} on the {reference} backend with {self.against}"
         also = f", and the outputs of the {self.backend} backend too" if self.backend else ""
         return " ".join([f"{checked}{also}, to within {self.tolerance:g}.", *self.notes])
 

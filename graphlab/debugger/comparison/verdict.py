@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from graphlab.backends import get_backend
+from graphlab.backends import backend_for, get_backend
 from graphlab.debugger.comparison.attribution import Attribution
 from graphlab.debugger.comparison.difference import relative_error
 from graphlab.debugger.comparison.draws import with_their_draws
@@ -44,7 +44,7 @@ def compare_with(
     """The reference runs on NumPy. With ``checks_backend``, ``plan``'s own backend is not the other side: its outputs
     are checked too, and it measures the harm.
     """
-    numpy = get_backend("numpy")
+    numpy = backend_for(plan.graph, get_backend("numpy"))
     reference = Reference(plan if plan.backend is numpy else Plan(plan.graph, numpy, plan.options), feeds)
     side = make_side(reference)
     _require_values(side)

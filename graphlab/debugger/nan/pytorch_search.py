@@ -72,7 +72,7 @@ def find_nan_in_step(plan: Plan, feeds: Feeds) -> Finding:
         phase=node.phase if node else "forward",
         reaches_output=result is not None,
         path=tuple(trail.positions()) if trail else (),
-        output=result and _title(plan, result),
+        output=_title(plan, result) if result else None,
         failed=taints.failure.node if taints.failure else None,
     )
     return _with_elements(finding, plan, feeds, birth, birth in taints.from_masks)
@@ -102,7 +102,7 @@ def _with_elements(finding: Finding, plan: Plan, feeds: Feeds, birth: Value, is_
 
         def compute(given: Sequence[Any]) -> list[Array]:
             assert node is not None
-            return node.operator.kernel(None, *given, **node.attrs) if node.is_pytorch else evaluate(node, given)  # type: ignore[attr-defined, no-any-return]
+            return node.operator.kernel(None, *given, **node.attrs) if node.is_pytorch else evaluate(node, given)  # type: ignore[attr-defined]
 
         results = compute(arrays) if node else [as_numpy(run.tensor(birth))]
         array = results[birth.index]
@@ -116,7 +116,9 @@ def _with_elements(finding: Finding, plan: Plan, feeds: Feeds, birth: Value, is_
             with suppress(GraphlabError, RuntimeError):
                 causes = Experiment(compute, arrays, results).culprits(birth.index, index) or causes
     elements = tuple(Element(node.inputs[number], at, _number(arrays[number][at])) for number, at in causes)
-    return replace(finding, causes=elements, masked_row=_masked_row(node, arrays, array, index) if is_from_mask else None)
+    return replace(
+        finding, causes=elements, masked_row=_masked_row(node, arrays, array, index) if is_from_mask else None
+    )
 
 
 def _number(element: Any) -> float:

@@ -20,7 +20,9 @@ from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Value
 from graphlab.runtime.plan import Feeds, Plan
 
-_FILLING = re.compile(r"(new_)?full(_like)?|scalar_tensor|(masked_|index_)?fill_?|scatter_?|constant_pad_nd|add_?|mul_?")
+_FILLING = re.compile(
+    r"(new_)?full(_like)?|scalar_tensor|(masked_|index_)?fill_?|scatter_?|constant_pad_nd|add_?|mul_?"
+)
 """An infinity among the arguments of these is put there on purpose."""
 _HARMLESS = 0.5
 
@@ -122,7 +124,7 @@ class Taints:
         for number, value in enumerate(node.inputs):
             if not (marks := self.marks[value]):
                 continue
-            if node.is_pytorch and all(x.returned or x.index != number for x in call_of(node).results):
+            if node.is_pytorch and all(x.returned or x.number != number for x in call_of(node).results):
                 layout, windows = call_of(node).blocks[number], _windows(node, number)
                 if all(math.prod(window.layout.shape) < math.prod(layout.shape) for window in windows):
                     block = placed(self.run.tensor(value), layout)

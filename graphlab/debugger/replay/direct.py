@@ -16,7 +16,7 @@ from graphlab.runtime.plan import Feeds, Plan
 
 
 class DirectRun:
-    """Call ``run`` on each of ``nodes`` in turn, while ``running``. A tensor is freed by its last reader's ``release``."""
+    """While ``running``, call ``run`` and then ``release`` on each of ``nodes`` in turn."""
 
     def __init__(self, plan: Plan, feeds: Feeds, nodes: Sequence[Node] | None = None) -> None:
         self.plan, self.feeds, self.kernels = plan, feeds, kernels()
@@ -34,10 +34,14 @@ class DirectRun:
             from graphlab.dialects.aten.tensors import as_tensor, tensor_of
 
             is_held = value.constant and value not in self.feeds
-            self.tensors[value] = tensor_of(value.constant) if value.constant and is_held else as_tensor(self.feeds[value])
+            self.tensors[value] = (
+                tensor_of(value.constant) if value.constant and is_held else as_tensor(self.feeds[value])
+            )
         return self.tensors[value]
 
-    def run(self, node: Node, around: Callable[..., AbstractContextManager[Any]] = lambda *_: nullcontext([])) -> list[Any]:
+    def run(
+        self, node: Node, around: Callable[..., AbstractContextManager[Any]] = lambda *_: nullcontext([])
+    ) -> list[Any]:
         """The node's outputs. An input that it writes to, and that no later node reads, becomes one of them."""
         inputs, kernels = list(map(self.tensor, node.inputs)), self.kernels
         try:

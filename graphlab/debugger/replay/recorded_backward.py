@@ -56,4 +56,6 @@ def recorded_gradient(execution: Execution, value: Value) -> Held:
     layout, shape = call_of(found.producer).results[found.index].layout, value.type.shape
     memory = np.zeros(layout.span, held.array.dtype)
     np.ndarray(layout.shape, memory.dtype, memory, 0, [n * memory.itemsize for n in layout.strides])[...] = held.array
-    return Held(np.ndarray(shape, memory.dtype, memory, offset, [n * memory.itemsize for n in strides]), held.recomputed)
+    return Held(
+        np.ndarray(shape, memory.dtype, memory, offset, [n * memory.itemsize for n in strides]), held.recomputed
+    )

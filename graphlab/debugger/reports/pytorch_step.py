@@ -33,7 +33,7 @@ class Life(NamedTuple):
 
 
 def lives(graph: Graph, times: Mapping[Node, int], end: int) -> Iterator[Life]:
-    """Each value, from its node until PyTorch freed or overwrote it. ``times`` has the nodes' places in the timeline."""
+    """Each value, from its node until PyTorch freed or overwrote it. ``times`` places the nodes on the timeline."""
     named = {node.name: time for node, time in times.items()}
     for value in dict.fromkeys(x for node in times for x in (*node.inputs, *node.outputs)):
         first = times.get(value.producer, 0) if value.producer else 0

@@ -50,7 +50,9 @@ class Holder:
     """Memory that is held from step ``first`` of the timeline to step ``last`` inclusive."""
 
     name: str
-    kind: Literal["input", "tensor", "scratch", "weights", "packed weights", "activation", "gradient", "optimizer state"]
+    kind: Literal[
+        "input", "tensor", "scratch", "weights", "packed weights", "activation", "gradient", "optimizer state"
+    ]
     bytes: int
     first: int
     last: int
@@ -73,7 +75,9 @@ class Resources(Displayable):
     def __init__(self, plan: Plan, inputs: Any) -> None:
         if plan.graph.is_pytorch:  # PyTorch ran every node, whichever are outputs.
             ends = [value for node in plan.graph.nodes for value in node.outputs if not value.consumers]
-            plan = Plan(plan.graph, plan.backend, plan.options, threads=plan.threads, outputs=ends, nodes=plan.graph.nodes)
+            plan = Plan(
+                plan.graph, plan.backend, plan.options, threads=plan.threads, outputs=ends, nodes=plan.graph.nodes
+            )
         self.plan, self.graph = plan, plan.graph
         self.input_types = types_for(self.graph, inputs)
         stretches = stretches_for(plan, inputs)
@@ -99,7 +103,15 @@ class Resources(Displayable):
         if self.graph.is_pytorch:
             times = {node: time for step, time in self._times.items() for node in step.origins}
             self.holders = [
-                Holder(value.name, kind, type.nbytes, first, last, value.producer or next(iter(value.consumers), None), type)
+                Holder(
+                    value.name,
+                    kind,
+                    type.nbytes,
+                    first,
+                    last,
+                    value.producer or next(iter(value.consumers), None),
+                    type,
+                )
                 for value, kind, first, last in lives(self.graph, times, end)
                 if (type := self._types.get(value))
             ]

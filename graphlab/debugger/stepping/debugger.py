@@ -165,7 +165,9 @@ class Debugger(Displayable):
                     raise InputError(f"there is no position {where}: the timeline has {len(timeline):,}")
             else:
                 node = self.graph.node(where)
-                target = Position(node, reached_iteration(self._execution, node, iteration), as_phase(phase, self.graph))
+                target = Position(
+                    node, reached_iteration(self._execution, node, iteration), as_phase(phase, self.graph)
+                )
                 if not timeline.has(target):
                     raise InputError(f"this run has no {phase} pass through it").at(node)
             self._stepped_from.clear()

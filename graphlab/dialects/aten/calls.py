@@ -21,7 +21,16 @@ CALL = "_call"
 ALIGNMENT = 64
 DTYPES = (
     *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "complex64", "complex128"),
-    *("float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
+    *(
+        "float16",
+        "bfloat16",
+        "float32",
+        "float64",
+        "float8_e4m3fn",
+        "float8_e4m3fnuz",
+        "float8_e5m2",
+        "float8_e5m2fnuz",
+    ),
 )
 """Those that PyTorch and NumPy both have, under the same names."""
 
@@ -44,7 +53,9 @@ class Layout(NamedTuple):
     @property
     def span(self) -> int:
         """How many elements lie from its first to its last, gaps included."""
-        return 0 if 0 in self.shape else 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+        return (
+            0 if 0 in self.shape else 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
+        )
 
     @property
     def overlaps_itself(self) -> bool:
@@ -76,7 +87,7 @@ class Result(NamedTuple):
     A tensor that is returned has the layout ``returned``, which covers the same memory.
     """
 
-    index: int
+    number: int
     layout: Layout
     returned: Layout | None = None
 

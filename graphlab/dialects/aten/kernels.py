@@ -27,7 +27,7 @@ from graphlab.dialects.aten.tensors import (
 )
 from graphlab.ir.errors import InputError, ShapeError
 from graphlab.ir.process import changed
-from graphlab.ir.types import Array, is_float
+from graphlab.ir.types import Array
 from graphlab.ops.guard import is_near
 
 Around: TypeAlias = Callable[[Any, Mapping[str, Any]], AbstractContextManager[list[Any]]]
@@ -99,7 +99,9 @@ class Kernel:
         if self.overload is None:
             return False
         name = self.overload.__name__
-        return torch.Tag.pointwise in self.overload.tags or (name.startswith(("_foreach", "_fused")) and "norm" not in name)
+        return torch.Tag.pointwise in self.overload.tags or (
+            name.startswith(("_foreach", "_fused")) and "norm" not in name
+        )
 
     def on_arrays(self, arrays: Sequence[Array]) -> list[Array]:
         with unobserved():
@@ -110,7 +112,9 @@ class Kernel:
             for output, tensor in zip(outputs, self(list(map(as_tensor, arrays))), strict=True):
                 as_tensor(output).copy_(tensor)
 
-    def __call__(self, inputs: Sequence[Tensor], expendable: Collection[int] = (), around: Around = lambda *_: nullcontext([])) -> list[Tensor]:
+    def __call__(
+        self, inputs: Sequence[Tensor], expendable: Collection[int] = (), around: Around = lambda *_: nullcontext([])
+    ) -> list[Tensor]:
         """It leaves its inputs as they are, but for the ``expendable`` ones. Call it ``unobserved``."""
         call = self.call
         blocks = [*map(placed, inputs, call.blocks), *map(allocate, call.blocks[len(inputs) :])]
@@ -127,7 +131,9 @@ class Kernel:
         if self.is_guard:
             _check(found[0], call.expected)
             return [torch.ones((), dtype=torch.bool, device="cpu")]
-        tensors = [_fitted(found[index], returned) if returned else blocks[index] for index, _, returned in call.results]
+        tensors = [
+            _fitted(found[index], returned) if returned else blocks[index] for index, _, returned in call.results
+        ]
         layouts = (result.layout for result in call.results)
         return [x.as_strided(layout.shape, layout.strides) for x, layout in zip(tensors, layouts, strict=True)]
 

@@ -27,5 +27,7 @@ def needs_differentiating(graph: Graph, has_heads: bool = False) -> bool:
     if graph.is_pytorch and not any(node.phase == "backward" for node in graph.nodes):
         raise UnsupportedError(f"this recording of PyTorch has no backward pass. {advice}")
     if graph.is_pytorch and has_heads:
-        raise InputError("a recording of PyTorch has its head gradients already; pass them to backward() in gl.record()")
+        raise InputError(
+            "a recording of PyTorch has its head gradients already; pass them to backward() in gl.record()"
+        )
     return not graph.is_pytorch

@@ -11,7 +11,9 @@ import torch
 from graphlab.ir.errors import UnsupportedError
 
 _TYPES = re.compile(r"((Optional|List)\[)*(Tensor|int|float|bool|number|Device|Generator)\]*")
-_CHOICES = frozenset(("UPLO", "api_name", "approximate", "assert_msg", "driver", "mode", "reduce", "rounding_mode", "side"))
+_CHOICES = frozenset(
+    ("UPLO", "api_name", "approximate", "assert_msg", "driver", "mode", "reduce", "rounding_mode", "side")
+)
 """The arguments that may be text. None of them names a file or code."""
 _REFUSED = re.compile(
     r"_?(test_|foobar|unsafe_|resize|set_|pin_memory|cufft|make_dual|fw_primal|record_stream|copy_from|sparse|nested)"

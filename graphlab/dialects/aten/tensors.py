@@ -70,7 +70,9 @@ def allocate(layout: Layout) -> Tensor:
 
 
 def has_strides(tensor: Tensor, layout: Layout) -> bool:
-    return all(n == 1 or ours == theirs for n, ours, theirs in zip(layout.shape, tensor.stride(), layout.strides, strict=True))
+    return all(
+        n == 1 or ours == theirs for n, ours, theirs in zip(layout.shape, tensor.stride(), layout.strides, strict=True)
+    )
 
 
 def placed(tensor: Tensor, layout: Layout) -> Tensor:

@@ -44,7 +44,9 @@ class _Assembly:
     def __init__(self, log: Log, chosen: Sequence[Version | Step]) -> None:
         self.log, self.numbers = log, list(_kept(log))
         self.steps = [*(log.steps[number] for number in self.numbers), *(x for x in chosen if isinstance(x, Step))]
-        read = [version for step in self.steps for version in step.inputs] + [x for x in chosen if isinstance(x, Version)]
+        read = [version for step in self.steps for version in step.inputs] + [
+            x for x in chosen if isinstance(x, Version)
+        ]
         self.leaves = [version for version in dict.fromkeys([*(log.inputs or ()), *read]) if version.kept]
         labels = [version.label for version in self.leaves]
         roots = {*(step.place.root for step in self.steps), *(label and label.root for label in labels)} - {None}
@@ -118,7 +120,9 @@ class _Assembly:
         outputs = []
         for index, version in enumerate(step.outputs):
             variable = variables[index] if index < len(variables) and len(variables) in (1, len(step.outputs)) else ""
-            outputs.append(Value(self._value_name(version, variable, f"{name}:{index}" if index else name), version.layout.type))
+            outputs.append(
+                Value(self._value_name(version, variable, f"{name}:{index}" if index else name), version.layout.type)
+            )
         self.values.update(zip(step.outputs, outputs, strict=True))
         results = zip(step.call.results, step.outputs, strict=True)
         call = step.call._replace(
@@ -182,7 +186,11 @@ class _Assembly:
                     continue
                 if label and (is_end or not version.layout.shape):
                     named.append(version)
-                elif not is_used and version is step.outputs[0] and not (version in tested and version.layout.dtype == "bool"):
+                elif (
+                    not is_used
+                    and version is step.outputs[0]
+                    and not (version in tested and version.layout.dtype == "bool")
+                ):
                     ends.append(version)
         losses = [x for x in self.log.losses if x in self.values and all(y.layout.shape for y in named)]
         found = [*losses, *named, *(version for version in ends if version.history.freed_after is None)]
@@ -202,11 +210,11 @@ class _Assembly:
         nodes = list(map(self._node, self.steps, [*self.steps[1:], None]))
         for version, value in self.values.items() if nodes else ():
             self._annotate(version, value, nodes)
-        picked = chosen and [self.values[x.outputs[0] if isinstance(x, Step) else x] for x in chosen]
+        picked = [self.values[x.outputs[0] if isinstance(x, Step) else x] for x in chosen or ()]
         return Graph(
             nodes,
             [leaf for leaf in leaves.values() if leaf.kind != "constant"],
-            self._left_over() if chosen is None else picked or (),  # type: ignore[arg-type]
+            self._left_over() if chosen is None else picked,
             output_names=names,
             examples={leaf: x.kept() for x, leaf in leaves.items() if leaf.kind == "input" and x.kept},
             notes=list(self.log.notes),

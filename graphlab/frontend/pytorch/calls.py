@@ -60,11 +60,15 @@ class _Operands:
             if region is None and not is_measured:
                 memory.forget(tensor)  # It was resized to take the result.
                 region = memory.made(tensor)
-            elif region and region not in self.read and not (is_unread and region.extent.is_filled_by(Extent.of(tensor))):
+            elif (
+                region and region not in self.read and not (is_unread and region.extent.is_filled_by(Extent.of(tensor)))
+            ):
                 self.read.append(region)
             self.homes[name, id(tensor)] = region
         names = {name for name, _ in self.homes}
-        self.windows = {name: self._window(name, arguments[name], name in written) for name in arguments if name in names}
+        self.windows = {
+            name: self._window(name, arguments[name], name in written) for name in arguments if name in names
+        }
 
     def _window(self, name: str, item: Any, is_written: bool) -> Any:
         if not isinstance(item, torch.Tensor):
@@ -95,18 +99,18 @@ def add_step(
     inputs, outputs, results = [region.version for region in operands.read], [], []
     given = {id(tensor.untyped_storage()) for _, tensor in tensors_in(arguments)}
     for index, tensor in enumerate(flattened(returned)):
-        if isinstance(tensor, torch.Tensor) and id(tensor.untyped_storage()) not in given:
-            if tensor.numel() or not index:  # Others that are empty are stand-ins for what was not computed.
-                outputs.append(memory.made(tensor).version)
-                results.append(Result(index, outputs[-1].layout, layout_of(tensor)))
+        is_new = isinstance(tensor, torch.Tensor) and id(tensor.untyped_storage()) not in given
+        if is_new and (tensor.numel() or not index):  # Others that are empty stand in for what was not computed.
+            outputs.append(memory.made(tensor).version)
+            results.append(Result(index, outputs[-1].layout, layout_of(tensor)))
     for region, block in operands.written.items():
         old = region.version
         old.replaced_by, region.version = len(log.steps), Version(old.layout, old.start, old.history)
         outputs.append(region.version)
         results.append(Result(block, old.layout))
-    for (name, tensor), region in ((item, operands.homes[item[0], id(item[1])]) for item in tensors_in(arguments)):
-        if region and name in written:
-            memory.mirror(region, tensor.untyped_storage())
+    for name, tensor in tensors_in(arguments) if written else ():
+        if name in written and (home := operands.homes[name, id(tensor)]):
+            memory.mirror(home, tensor.untyped_storage())
     if outputs or schema.is_guard:
         call = call._replace(blocks=tuple(operands.blanks), operands=operands.windows, results=tuple(results))
         log.steps.append(Step(schema.operator, attributes(arguments), call, inputs, outputs, log.place))
@@ -129,7 +133,9 @@ def view_of(memory: Memory, tensor: Tensor, region: Region) -> Version | Step:
     extent, version = Extent.of(tensor), region.version
     if (extent.start, extent.layout) == (version.start, version.layout) and not (tensor.is_conj() or tensor.is_neg()):
         return version
-    layout = layout_of(torch.empty(tensor.shape, dtype=tensor.dtype, device="meta"))._replace(device=extent.layout.device)
+    layout = layout_of(torch.empty(tensor.shape, dtype=tensor.dtype, device="meta"))._replace(
+        device=extent.layout.device
+    )
     call = Call("default", (), _Operands(memory, None, {"self": tensor}, ()).windows, (Result(0, layout, layout),))
     result = Version(layout, 0, type(version.history)())
     return Step(aten_operator("clone"), {}, call, [version], [result], memory.log.place)

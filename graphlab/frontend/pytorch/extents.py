@@ -54,6 +54,6 @@ class Extent(NamedTuple):
         if layout.overlaps_itself:
             sizes = zip(layout.shape, layout.strides, strict=True)
             layout = layout._replace(shape=tuple(size if stride else 1 for size, stride in sizes))
-        return Extent(self.start, layout._replace(shape=(layout.span,), strides=(1,)) if layout.overlaps_itself else layout)
-
-
+        return Extent(
+            self.start, layout._replace(shape=(layout.span,), strides=(1,)) if layout.overlaps_itself else layout
+        )

@@ -36,7 +36,12 @@ class Gradients:
     def link(self, version: Version, layout: Layout, gradient: Tensor) -> None:
         region = None if gradient is None else self.memory.find(gradient)
         if region and (extent := Extent.of(gradient)).layout.dtype == region.version.layout.dtype:
-            self.memory.log.gradients[version] = region.version, extent.start - region.extent.start, extent.layout, layout
+            self.memory.log.gradients[version] = (
+                region.version,
+                extent.start - region.extent.start,
+                extent.layout,
+                layout,
+            )
 
     def close(self) -> None:
         while self._hooks:

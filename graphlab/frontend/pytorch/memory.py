@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-import numpy as np
 import torch
 
-from graphlab.dialects.aten.calls import ALIGNMENT, Layout
+from graphlab.dialects.aten.calls import Layout
 from graphlab.dialects.aten.tensors import DTYPE_NAMES, Kept, Tensor, allocate, at_offset, layout_of
 from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.log import History, Label, Log, Version
@@ -44,8 +43,15 @@ class Region:
 
 def is_followed(tensor: Tensor) -> bool:
     """Whether it is an ordinary dense tensor, and not sparse, nested, quantized or without data."""
-    return tensor.layout is torch.strided and tensor.dtype in DTYPE_NAMES and not (
-        tensor.is_nested or tensor.is_meta or tensor._is_zerotensor() or torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+    return (
+        tensor.layout is torch.strided
+        and tensor.dtype in DTYPE_NAMES
+        and not (
+            tensor.is_nested
+            or tensor.is_meta
+            or tensor._is_zerotensor()
+            or torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+        )
     )
 
 
@@ -57,11 +63,10 @@ class Memory:
     def storage(self, tensor: Tensor) -> Storage:
         memory = tensor.untyped_storage()
         if (key := id(memory)) not in self._storages:
-            myself = weakref.ref(self)
-            self._storages[key] = weakref.ref(memory, lambda _: (me := myself()) and me._free(key)), Storage()
+            self._storages[key] = weakref.ref(memory, partial(_freed, weakref.ref(self), key)), Storage()
         return self._storages[key][1]
 
-    def _free(self, key: int) -> None:
+    def free(self, key: int) -> None:
         _, storage = self._storages.pop(key)
         storage.history.freed_after = len(self.log.steps) if self.is_open else None
 
@@ -80,7 +85,9 @@ class Memory:
                 labels[start] = label
 
     def owner(self, tensor: Tensor) -> tuple[History, int] | None:
-        return (self.storage(tensor).history, tensor.storage_offset() * tensor.itemsize) if is_followed(tensor) else None
+        return (
+            (self.storage(tensor).history, tensor.storage_offset() * tensor.itemsize) if is_followed(tensor) else None
+        )
 
     def reshape(self, view: Tensor) -> None:
         """Give a computed value the shape of a view of all of it."""
@@ -159,7 +166,9 @@ class Memory:
                 copy = torch._lazy_clone(tensor)
         if copy is None:
             copy = allocate(extent.layout).copy_(tensor) if extent.layout.is_dense else tensor.clone()
-        storage.regions.append(region := Region(extent, Version(extent.layout, extent.start, storage.history, Kept(copy))))
+        storage.regions.append(
+            region := Region(extent, Version(extent.layout, extent.start, storage.history, Kept(copy)))
+        )
         return region
 
     def _merged(self, storage: Storage, memory: Any, region: Region) -> Region:
@@ -168,7 +177,10 @@ class Memory:
         for part in parts:
             parts += [other for other in storage.regions if other not in parts and other.extent.meets(part.extent)]
         first = min((part.extent for part in parts), key=lambda extent: extent.start)
-        size, is_uniform = max(x.extent.stop for x in parts) - first.start, len({x.extent.layout.dtype for x in parts}) == 1
+        size, is_uniform = (
+            max(x.extent.stop for x in parts) - first.start,
+            len({x.extent.layout.dtype for x in parts}) == 1,
+        )
         dtype, count = (first.layout.dtype, size // first.itemsize) if is_uniform else ("uint8", size)
         storage.regions = [other for other in storage.regions if other not in parts]
         layout = Layout(dtype, (count,), (1,), first.layout.device, first.layout.misalignment)
@@ -179,6 +191,13 @@ class Memory:
         return whole
 
 
+def _freed(owner: weakref.ref[Memory], key: int, storage: object) -> None:
+    if memory := owner():
+        memory.free(key)
+
+
 def _is_mirrored(region: Region, memory: Any) -> bool:
-    now, then = (x.reshape(-1).contiguous().view(torch.uint8) for x in (at_offset(memory, *region.extent), region.mirror))
+    now, then = (
+        x.reshape(-1).contiguous().view(torch.uint8) for x in (at_offset(memory, *region.extent), region.mirror)
+    )
     return bool(torch.equal(now, then))

@@ -6,7 +6,7 @@ import inspect
 import sys
 from collections import UserDict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from types import FrameType
 from typing import Any
 
@@ -62,7 +62,7 @@ class Names:
         if id(modules[0]) not in self._modules:
             self._find_root(frames, lambda whole: any(part is modules[0] for part in whole.modules()), modules[0])
         _, root, path = self._modules[id(modules[0])]
-        for outer, module in zip(modules, modules[1:], strict=False):
+        for outer, module in pairwise(modules):
             _, known_root, known = self._modules.get(id(module), (None, None, ""))
             if known_root is root and (not path or f"{known}.".startswith(f"{path}.")):
                 path = known

@@ -87,7 +87,10 @@ class Places:
             place = self._backward(place, stack, node)
         elif "seed" in stack.marks or "engine" in stack.marks:
             place = replace(place, phase="backward", site=stack.site or _innermost(stack))
-        self._number(replace(place, site=stack.applied_at) if stack.applied_at else place, is_differentiated or bool(stack.applied_at))
+        self._number(
+            replace(place, site=stack.applied_at) if stack.applied_at else place,
+            is_differentiated or bool(stack.applied_at),
+        )
         return place
 
     def _backward(self, own: Place, stack: Stack, node: Any) -> Place:

@@ -76,7 +76,9 @@ class Fates:
         """Whether it may, and on what that depends, as in ``Step.needed_at``."""
         if frame.f_code.co_filename == f"{TORCH}_tensor.py" and frame.f_code.co_name == "__format__":
             return False, None
-        while frame.f_code.co_name == "__array__" or (not is_users(frame.f_code) and "numpy" in frame.f_code.co_filename):
+        while frame.f_code.co_name == "__array__" or (
+            not is_users(frame.f_code) and "numpy" in frame.f_code.co_filename
+        ):
             frame = frame.f_back or self.home
         if not is_users(frame.f_code):
             return True, None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from types import FrameType
 from typing import Any
 
@@ -26,7 +25,7 @@ from graphlab.frontend.pytorch.schemas import Schema, one_by_one, schema_of, wri
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 
-_RESHAPING = ("view", "_unsafe_view")
+_RESHAPING, _PRODUCTS = ("view", "_unsafe_view"), ("mm", "addmm", "bmm")
 
 
 class Recorder:
@@ -90,8 +89,6 @@ class Recorder:
 
 
 class _Mode(TorchDispatchMode):  # type: ignore[misc]
-    supports_higher_order_operators = False
-
     def __init__(self, memory: Memory, home: FrameType) -> None:
         super().__init__()
         self.memory, self.log, self.names = memory, memory.log, Names(memory)
@@ -191,17 +188,24 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
                 call = call._replace(overload=f"{schema.name}.{call.overload}", expected=expected)
             parts = one_by_one(arguments) if schema.is_for_each else [arguments]
             for number, part in enumerate(parts):
-                calls.add_step(memory, schema, part, written, returned[number] if schema.is_for_each and returned else returned, call)
+                calls.add_step(
+                    memory,
+                    schema,
+                    part,
+                    written,
+                    returned[number] if schema.is_for_each and returned else returned,
+                    call,
+                )
 
     def _note_view(self, schema: Schema, view: Tensor) -> None:
         """A layer that multiplies matrices gives its result the shape of its input again, and that is the user's."""
         last, place = next(reversed(self.log.steps), None), self.log.place
-        if last and schema.name in _RESHAPING and last.operator.name in ("mm", "addmm", "bmm") and place.phase == "forward":
-            is_same_layer = place.is_in_layer and (last.place.root, last.place.path) == (place.root, place.path)
-            region = self.memory.find(view)
-            if (is_same_layer or last.place.site == place.site) and region and region.version in last.outputs:
-                if region.version.layout == last.call.results[0].layout:
-                    self.memory.reshape(view)
+        if not (last and schema.name in _RESHAPING and last.operator.name in _PRODUCTS and place.phase == "forward"):
+            return
+        is_same_layer = place.is_in_layer and (last.place.root, last.place.path) == (place.root, place.path)
+        region = self.memory.find(view) if is_same_layer or last.place.site == place.site else None
+        if region and [region.version] == last.outputs and region.version.layout == last.call.results[0].layout:
+            self.memory.reshape(view)
 
     def _guard_inputs(self, arguments: Mapping[str, Any]) -> None:
         for _, tensor in calls.tensors_in(arguments):
@@ -209,7 +213,9 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
             if (region and region.version.kept is None) or not isinstance(tensor, torch.nn.Parameter):
                 calls.add_guard(self.memory, tensor)
 
-    def _pass_over(self, schema: Schema, arguments: Mapping[str, Any], written: Collection[str], made: Sequence[Tensor]) -> None:
+    def _pass_over(
+        self, schema: Schema, arguments: Mapping[str, Any], written: Collection[str], made: Sequence[Tensor]
+    ) -> None:
         """What such a call gives is kept as it was, and holds only as long as what it read stays the same."""
         if not written:
             self._guard_inputs(arguments)
@@ -228,7 +234,7 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
             self.gradients.watch(tensors[0])
         variable = getattr(torch._C._current_autograd_node(), "variable", None)
         is_own = stack.site is None and self.log.place.phase == "backward" and isinstance(returned, torch.Tensor)
-        if is_own and isinstance(variable, torch.Tensor) and is_followed(returned):
+        if is_own and isinstance(variable, torch.Tensor) and is_followed(returned) and returned.shape == variable.shape:
             self.memory.reshape(returned)
             self.memory.label(returned, Label("grad", "gradient", owner=self.memory.owner(variable)))
 
@@ -241,7 +247,7 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
             stack = self.places.stack()
             if self.memory.meet(tensor):
                 self.names.outsider(tensor, stack.frames[::-1])
-            self.log.place = replace(self.places.place(stack, False))
+            self.log.place = self.places.place(stack, False)
             if is_needed and (guard := calls.add_guard(self.memory, tensor)):
                 guard.needed_at = needed_at
             if region := self.memory.find(tensor):

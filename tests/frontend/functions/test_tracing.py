@@ -223,3 +223,11 @@ def test_a_replacement_of_the_wrong_kind_is_refused():
     ]:
         with pytest.raises(gl.GraphlabError, match=words):
             graph.replace(target, replacement)
+
+
+def test_jax_is_refused_in_a_sentence():
+    library = {"__name__": "jax._src.numpy"}
+    exec("def sine(x): raise TypeError('not a valid JAX type')", library)
+    for function in (lambda x: library["sine"](x), type("Jitted", (), {"__module__": "jaxlib", "__call__": abs})()):
+        with pytest.raises(gl.GraphlabError, match="cannot trace JAX"):
+            gl.trace(function, np.ones(2))

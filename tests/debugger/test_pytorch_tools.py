@@ -1,0 +1,125 @@
+"""The debugger's tools on a recorded PyTorch step."""
+
+import io
+import json
+import zipfile
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+
+import graphlab as gl  # noqa: E402
+from graphlab.views.scene import Scene  # noqa: E402
+from tests.pytorch_steps import assert_same_bits, recorded_step, training  # noqa: E402
+
+
+@pytest.fixture(scope="module")
+def graph():
+    return recorded_step(*training())[0].graph
+
+
+def test_an_edit_reaches_the_gradients_as_a_hook_would(graph):
+    model, optimizer, x = training()
+    edit, seen = torch.linspace(-1, 1, 120).reshape(5, 3, 8), []
+
+    def replace(module, inputs, result):
+        result.data.copy_(edit)
+        result.register_hook(seen.append)
+
+    model.body[0].register_forward_hook(replace)
+    loss = recorded_step(model, optimizer, x)[1]
+    debugger = gl.debug(graph, backward=True)
+    debugger.set_value("body.0", edit)
+    found = debugger.outputs[0], debugger.gradient("body.0"), debugger.gradient("body.0.weight")
+    assert_same_bits(found, [loss, seen[0], model.body[0].weight.grad])
+    assert_same_bits([debugger.value("head.weight.new")], [model.head.weight])
+
+
+def test_stepping_goes_through_the_phases(graph):
+    debugger = gl.debug(graph)
+    debugger.break_at(op="mm", phase="backward")
+    assert (debugger.resume().phase, debugger.position.node.scope) == ("backward", ("head",))
+    debugger.clear()
+    debugger.break_at(phase="optimizer")
+    assert debugger.resume().phase == "optimizer" and debugger.step_back().phase == "backward"
+    assert [position.node for position in debugger.timeline][1:] == graph.nodes
+
+
+def test_ranges_and_profile_cover_every_phase(graph):
+    rows = {row.value.name: row for row in gl.ranges(graph, [graph.example_inputs()]).rows}
+    assert rows["head.weight.grad"].max == gl.debug(graph).gradient("head.weight").max()
+    profile = gl.profile(graph, repeats=1)
+    assert {total.label for total in profile.by("phase")} == {"forward", "backward", "optimizer"}
+    assert next(row.flops for row in profile.rows if row.main.name == "head") == 2 * 15 * 8 * 2
+
+
+@pytest.mark.parametrize("rows", [1, 4096])
+def test_resources_says_who_holds_the_peak(rows):
+    model = nn.Sequential(*(layer for _ in range(6) for layer in (nn.Linear(64, 64, bias=False), nn.Tanh())))
+    optimizer, x, weights = torch.optim.Adam(model.parameters()), torch.ones(rows, 64), 6 * 64 * 64 * 4
+    recorded_step(model, optimizer, x)
+    held = gl.resources(recorded_step(model, optimizer, x)[0].graph).by_kind()
+    assert held["weights"] == weights and held["optimizer state"] == 2 * weights + 6 * 4
+    assert held["gradient"] == weights if rows == 1 else held["activation"] == 6 * x.nbytes
+
+
+def test_float32_against_autocast_blames_the_layer_that_loses_precision():
+    def record(dtype):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8), nn.LayerNorm(8), nn.Linear(8, 2))
+        model[2].weight.data.mul_(4)[:, 0] = 0
+        model[2].bias.data.fill_(300)
+        return recorded_step(model, torch.optim.SGD(model.parameters(), 0.1), torch.randn(16, 8), dtype)[0].graph
+
+    comparison = gl.compare(record(None), against=record(torch.bfloat16))
+    assert {node.op for node in comparison.unmatched} == {"_to_copy"} and not comparison.rewired
+    assert not comparison.ok and (comparison.culprits or comparison.magnifiers)[0].node.scope in [("2",), ("3",)]
+
+
+def test_the_picture_has_a_box_for_each_pass_with_the_modules_inside(graph):
+    passes = {item.title: item for item in Scene(graph).root.children if item.kind == "scope"}
+    assert list(passes) == ["forward", "backward", "optimizer"]
+    assert all("body" in [child.title for child in item.children] for item in passes.values())
+
+
+def test_a_mode_or_a_pass_that_was_not_recorded_is_refused(graph):
+    with pytest.raises(gl.GraphlabError, match=r"eval\(\) mode under gl.record"):
+        gl.run(graph, training=False)
+    with pytest.raises(gl.GraphlabError, match=r"backward\(\) under gl.record"):
+        gl.find_nan(gl.trace(torch.sin, torch.ones(2)), backward=True)
+
+
+def test_it_saves_whole(tmp_path):
+    graph = recorded_step(*training(), torch.bfloat16)[0].graph
+    graph.save(tmp_path / "step.graphlab")
+    loaded = gl.load(tmp_path / "step.graphlab")
+    assert_same_bits(gl.run(loaded), gl.run(graph))
+    assert gl.resources(loaded).by_kind() == gl.resources(graph).by_kind() and not gl.find_nan(loaded)
+    with pytest.raises(gl.GraphlabError, match=r"gl\.trace"):
+        graph.save(tmp_path / "step.onnx")
+
+
+@pytest.mark.parametrize("name", ["save", "from_file", "_print", "warn", "backward", "set_", "__class__", "nothing"])
+def test_a_file_can_call_only_pure_operators(tmp_path, name):
+    gl.trace(torch.sin, torch.ones(2)).save(path := tmp_path / "f.graphlab")
+    with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as old, zipfile.ZipFile(path, "w") as new:
+        for member in old.namelist():
+            data = old.read(member)
+            new.writestr(member, data.replace(b'"sin"', json.dumps(name).encode()) if member == "graph.json" else data)
+    for tool in (gl.run, gl.find_nan, gl.profile):
+        with pytest.raises(gl.GraphlabError, match=r"only pure tensor operators|has no tensor operator"):
+            tool(gl.load(path))
+
+
+def test_an_operator_of_another_library_runs_but_is_not_saved(tmp_path):
+    @torch.library.custom_op("graphlab_tests::twice", mutates_args=())
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
+
+    graph = gl.trace(lambda x: twice(x), torch.ones(2))
+    np.testing.assert_array_equal(gl.run(graph, [[1.0, 4]])[0], [2, 8])
+    with pytest.raises(gl.GraphlabError, match="holds no code"):
+        graph.save(tmp_path / "f.graphlab")

@@ -1,0 +1,150 @@
+"""A recording of PyTorch is in the user's terms, is a snapshot, guards what it must, and leaves nothing behind."""
+
+import gc
+import subprocess
+import sys
+import weakref
+
+import numpy as np
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+
+import graphlab as gl  # noqa: E402
+from tests.pytorch_steps import assert_same_bits, recorded_step, training  # noqa: E402
+
+
+def test_scopes_names_lines_and_phases_are_the_users():
+    model, optimizer, x = training()
+    recorded_step(model, optimizer, x)
+    graph = recorded_step(model, optimizer, x)[0].graph
+    names = [name for name, _ in model.named_parameters()]
+    assert graph.inputs == ["x"]
+    assert set(graph.outputs) == {"loss", *(f"{name}.{end}" for name in names for end in ("grad", "new"))}
+    assert set(graph.params) >= {*names, "body.1.running_mean", "head.weight.exp_avg"}
+    head = graph.node("head")
+    assert (head.op, head.scope, head.source.text) == ("addmm", ("head",), "return self.head(hidden)")
+    assert graph.value("head").shape == (5, 3, 2) and graph.node("hidden").scope == ("body", "3")
+    gradient = graph.node("head.weight.grad")
+    assert (gradient.phase, gradient.scope, gradient.source) == ("backward", head.scope, head.source)
+    update = graph.node("head.weight.new")
+    assert (update.phase, update.source.text) == ("optimizer", "optimizer.step()")
+    assert {node.op for node in graph.nodes}.isdisjoint({"t", "view", "detach", "alias", "empty_like", "expand"})
+
+
+def test_two_models_are_told_apart_by_their_variables():
+    generator, critic, criterion = nn.Linear(2, 2), nn.Sequential(nn.Linear(2, 1)), nn.MSELoss()
+    batch = {"noise": torch.ones(3, 2), "wanted": torch.ones(3, 1)}
+    with gl.record() as step:
+        criterion(critic(generator(batch["noise"])), batch["wanted"])
+    assert [node.scope for node in step.graph.nodes] == [("generator",), ("critic", "0"), ("criterion",)]
+    assert step.graph.inputs == ["noise", "wanted"] and "critic.0.weight" in step.graph.params
+
+
+def test_later_changes_do_not_alter_it_and_weights_keep_their_addresses():
+    model, x = nn.Linear(256, 256), torch.randn(2, 256)
+    optimizer, address = torch.optim.SGD(model.parameters(), 0.1), model.weight.data_ptr()
+    step, loss = recorded_step(model, optimizer, x)
+    assert model.weight.data_ptr() == address
+    with gl.record() as forward:
+        y = model(x)
+    model.weight.data.zero_()
+    x.numpy()[...] = 0
+    assert_same_bits([gl.run(step.graph)[0], gl.run(forward.graph)[0]], [loss, y])
+
+
+def test_other_inputs_give_pytorchs_answer_until_a_branch_goes_the_other_way():
+    x = torch.ones(3)
+    with gl.record() as step:
+        y = x.exp() if x.sum() > 0 else x
+    other = torch.tensor([1.0, -2.0, 5.0])
+    assert step.graph.outputs == ["y"] and y is not x
+    assert_same_bits(gl.run(step.graph, [other]), [other.exp()])
+    with pytest.raises(gl.GraphlabError, match=r"(?s)being True.*if x\.sum\(\) > 0"):
+        gl.run(step.graph, [-x])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x / x.max().item(),
+        lambda x: x * float(x[0]),
+        lambda x: x[: int(x[0])] * 2,
+        lambda x: torch.tensor(x.tolist()) + x,
+        lambda x: torch.from_numpy(np.sqrt(x.numpy())) + x,
+        lambda x: x + 1 if x[0].item() > 1.5 else x + 2,
+        lambda x: x + 1 if torch.equal(x, torch.full((3,), 2.0)) else x,
+        lambda x: x[x > 1] * 2,
+    ],
+)
+def test_a_value_that_python_used_is_guarded(function):
+    x = torch.full((3,), 2.0)
+    with gl.record() as step:
+        function(x)
+    with pytest.raises(gl.GraphlabError, match="Record it again"):
+        gl.run(step.graph, {"x": [1.0, 1, 1]})
+
+
+def test_a_value_that_is_only_logged_is_not(capsys):
+    x, losses, total = torch.ones(3, requires_grad=True), [], 0.0
+    with gl.record() as step:
+        loss = x.square().sum()
+        print(loss, f"{loss:.2f}", loss.item())
+        losses.append(loss.item())
+        total += loss.item()
+        loss.backward()
+    assert [array.tolist() for array in gl.run(step.graph, [[1.0, 2, 3]])] == [14, [2, 4, 6]]
+    assert (losses, total) == ([3], 3) and "3.00" in capsys.readouterr().out
+
+
+def test_a_recording_holds_no_activation_and_dropping_it_frees_its_copies():
+    model, x = nn.Linear(2048, 1100), torch.ones(2, 2048)
+    optimizer, methods = torch.optim.SGD(model.parameters(), 0.1), dict(vars(torch.Tensor))
+    gc.disable()
+    try:
+        with gl.record() as step:
+            hidden = model(x)
+            activation = weakref.ref(hidden.untyped_storage())
+            hidden.sum().backward()
+            optimizer.step()
+        del hidden
+        assert activation() is None and not gl.find_nan(step.graph)
+        copy = weakref.ref(step.graph.value("weight").constant.recipe.compute.tensor.untyped_storage())
+        weights = weakref.ref(model)
+        del model, optimizer
+        assert weights() is None and copy() is not None
+        del step
+        assert copy() is None and vars(torch.Tensor) == methods
+    finally:
+        gc.enable()
+
+
+def test_a_block_of_graphlabs_arrays_gives_its_own_graph():
+    with gl.record() as recording:
+        y = gl.nd.relu(gl.nd.array((torch.ones(2) * 3).numpy()))
+    assert [node.op for node in recording.graph.nodes] == ["relu"] and y.asnumpy().tolist() == [3, 3]
+
+
+def test_a_block_that_fails_keeps_what_ran_and_stops_recording():
+    with pytest.raises(RuntimeError, match="size"), gl.record() as step:
+        torch.ones(2).exp() + torch.ones(3)
+    torch.ones(2).sin()
+    assert [node.op for node in step.graph.nodes] == ["ones", "exp", "ones"]
+    with pytest.raises(gl.GraphlabError, match="computed or read"):
+        step.outputs = [torch.ones(2)]
+
+
+def test_pytorch_is_recorded_from_the_moment_that_a_block_imports_it():
+    program = """
+import sys, graphlab as gl
+with gl.record():
+    gl.nd.ones(2)
+assert "torch" not in sys.modules
+with gl.record() as step:
+    import torch
+    y = torch.arange(3) * 2
+assert gl.run(step.graph)[0].tolist() == [0, 2, 4]
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
