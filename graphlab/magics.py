@@ -111,7 +111,7 @@ class GraphMagics(Magics):
             node = None if failure else options.node  # The cell may have failed before it made that node.
             display(show(recording, node=node, backend=options.backend, height=options.height))
         elif not isinstance(failure, SyntaxError | KeyboardInterrupt):
-            print("The cell computed nothing on graphlab's arrays or PyTorch's. Make some with gl.nd.array or torch.")
+            print("The cell computed nothing on graphlab's arrays or PyTorch's. Use gl.nd.array or gl.asarray.")
         if failure:
             raise CellFailed(
                 f"The cell failed with {type(failure).__name__}" + ", after the graph above" * bool(graph.nodes)

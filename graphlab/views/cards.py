@@ -141,7 +141,10 @@ def _wrapped(item: Item, mark: Mark, classes: str, parts: list[str]) -> str:
 def _note(item: Item) -> str:
     if item.node:
         name = item.node.name.rpartition("/")[2] or item.node.name
-        if name == item.title and item.scope:
+        if item.node.is_pytorch:  # Its variable, if it has one, says more than its number.
+            name = item.node.outputs[0].name if "/" not in item.node.outputs[0].name else name
+            name = item.title if name == item.title.strip("_") else name
+        elif name == item.title and item.scope:
             name = item.scope[-1]
         return "" if name == item.title else shortened(name, 30)
     if item.kind == "repeat":

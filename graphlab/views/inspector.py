@@ -15,6 +15,7 @@ from graphlab.debugger.replay.nesting import Iteration
 from graphlab.debugger.reports.changes import Difference
 from graphlab.debugger.reports.profile import StepTime
 from graphlab.dialects.aten.calls import CALL
+from graphlab.dialects.aten.roles import role_of
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.node import Node, Value
 from graphlab.ir.origins import repetitions
@@ -218,5 +219,6 @@ def inspect_group(subject: Subject, settings: Settings, item: Item) -> str:
 
 def parameter_count(subject: Subject, nodes: Sequence[Node]) -> int:
     held = {value for node in nodes for value in node.inputs if value.kind == "parameter"}
+    held = {value for value in held if role_of(value) not in ("gradient", "optimizer state")}
     types = [value.constant.type if value.constant else subject.types.get(value) for value in held]
     return sum(getattr(type, "size", 0) for type in types)

@@ -236,6 +236,8 @@ class Scene:
         """
         opened, visible = set[Item](), len(self.root.children)
         closed = [item for item in self.root.children if item.children]
+        if self._has_passes:  # The forward pass is the one that reads as the model.
+            closed = [item for item in closed if item.scope[:1] == ("forward",)]
         while closed:
             item = max(closed, key=lambda item: item.size)
             kin = [other for other in closed if other is item or _are_kin(item, other)]

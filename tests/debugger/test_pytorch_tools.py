@@ -66,7 +66,7 @@ def test_resources_says_who_holds_the_peak(rows):
     assert held["gradient"] == weights if rows == 1 else held["activation"] == 6 * x.nbytes
 
 
-def test_float32_against_autocast_blames_the_layer_that_loses_precision():
+def test_float32_against_autocast_names_the_norm_that_magnifies_the_rounding():
     def record(dtype):
         torch.manual_seed(0)
         model = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8), nn.LayerNorm(8), nn.Linear(8, 2))
@@ -76,7 +76,7 @@ def test_float32_against_autocast_blames_the_layer_that_loses_precision():
 
     comparison = gl.compare(record(None), against=record(torch.bfloat16))
     assert {node.op for node in comparison.unmatched} == {"_to_copy"} and not comparison.rewired
-    assert not comparison.ok and (comparison.culprits or comparison.magnifiers)[0].node.scope in [("2",), ("3",)]
+    assert not comparison.ok and not comparison.culprits and comparison.magnifiers[0].node.name == "3"
 
 
 def test_the_picture_has_a_box_for_each_pass_with_the_modules_inside(graph):

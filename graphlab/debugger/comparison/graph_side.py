@@ -12,6 +12,7 @@ from graphlab.debugger.comparison.matching import Matching, all_values, best_mat
 from graphlab.debugger.comparison.sides import Reference, Rounding, Side, are_other_values, fixed_values, oriented
 from graphlab.debugger.comparison.slicing import Region, Slicing, find_slicing
 from graphlab.debugger.replay.nesting import Address, Iteration, rounds_its_bodys_result
+from graphlab.dialects.aten.calls import shaped_like
 from graphlab.ir.errors import GraphlabError, ShapeError
 from graphlab.ir.node import Node, Value
 from graphlab.ir.phrases import counted
@@ -116,6 +117,8 @@ def _paired(
     tensors, regions, fixed = {}, {}, fixed_values(reference.evaluator.nesting) if slicing else ()
     for address, expected in reference.tensors.items():
         found, region = shown.get(key(address[0], their_iteration(*address))), None
+        if found is not None and reference.graph.is_pytorch and (other := matching.partner(address[0])):
+            found = shaped_like(found, other, address[0])
         if slicing and found is not None:
             found, region = slicing.aligned(expected, found, address[0] in fixed) or (None, None)
         if found is None or _are_levels(matching.partner(address[0]), found, expected):

@@ -11,7 +11,7 @@ from graphlab.debugger.replay.nesting import Iteration
 from graphlab.debugger.replay.store import Held
 from graphlab.debugger.replay.timeline import Timeline
 from graphlab.debugger.replay.watching import WATCHING_BUDGET
-from graphlab.dialects.aten.calls import call_of
+from graphlab.dialects.aten.calls import call_of, seen_as
 from graphlab.dialects.aten.roles import gradient_link
 from graphlab.ir.copying import Copier
 from graphlab.ir.errors import InputError
@@ -53,9 +53,5 @@ def recorded_gradient(execution: Execution, value: Value) -> Held:
         raise error.at(node) if node else error
     held, (offset, strides) = execution.value(found), link[2:]
     assert found.producer is not None
-    layout, shape = call_of(found.producer).results[found.index].layout, value.type.shape
-    memory = np.zeros(layout.span, held.array.dtype)
-    np.ndarray(layout.shape, memory.dtype, memory, 0, [n * memory.itemsize for n in layout.strides])[...] = held.array
-    return Held(
-        np.ndarray(shape, memory.dtype, memory, offset, [n * memory.itemsize for n in strides]), held.recomputed
-    )
+    layout = call_of(found.producer).results[found.index].layout
+    return Held(seen_as(held.array, layout, value.type.shape, strides, offset), held.recomputed)

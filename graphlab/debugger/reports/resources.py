@@ -16,6 +16,7 @@ from graphlab.debugger.replay.nesting import Nesting, is_stacked
 from graphlab.debugger.reports.interpreted import Interpreted, measure_interpreted
 from graphlab.debugger.reports.planning import all_steps, stretches_for
 from graphlab.debugger.reports.pytorch_step import lives
+from graphlab.debugger.tables import text_table
 from graphlab.frontend.base.devices import cpu, gpu
 from graphlab.frontend.dispatch.eager import EagerCall
 from graphlab.frontend.dispatch.handles import meta_of
@@ -253,6 +254,13 @@ class Resources(Displayable):
             for body in step.bodies:
                 last = max((self._times[found] for _, found in all_steps([body]) if found.kernel), default=0)
                 yield from self._held_in(body, spans[index][0], last)
+
+    def __str__(self) -> str:
+        if not self.graph.is_pytorch:
+            return repr(self)
+        running = "".join(f", at {node.title}, {node.phase}" for node in self.steps[self.peak_step].origins)
+        rows = [(f"{size:,}", kind) for kind, size in self.by_kind().items()]
+        return f"The peak is {self.peak_bytes:,} bytes{running}\n" + text_table(("bytes", "held by"), rows)
 
     def __repr__(self) -> str:
         count = sum(map(len, self._grants.values()))

@@ -7,13 +7,13 @@ gives a new value of the whole block, and every kernel meets the strides that it
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphlab.ir.errors import GraphError
-from graphlab.ir.node import Node
+from graphlab.ir.node import Node, Value
 from graphlab.ir.types import Array, Shape, TensorType
 
 CALL = "_call"
@@ -139,3 +139,25 @@ def as_call(parts: Any) -> Call:
 
 def call_of(node: Node) -> Call:
     return as_call(node.attrs.get(CALL))
+
+
+def seen_as(array: Array, layout: Layout, shape: Shape, strides: Sequence[int], offset: int = 0) -> Array:
+    """What another window shows of the memory in which ``array`` has ``layout``."""
+    memory = np.zeros(layout.span, array.dtype)
+    np.ndarray(layout.shape, array.dtype, memory, 0, [step * array.itemsize for step in layout.strides])[...] = array
+    return np.ndarray(shape, array.dtype, memory, offset, [step * array.itemsize for step in strides])
+
+
+def shaped_like(array: Array, source: Value, target: Value) -> Array:
+    """Two recordings may have given one operator's result the shapes of different views of it."""
+    nodes = [value.producer for value in (source, target) if value.producer and value.producer.is_pytorch]
+    results = [
+        x
+        for node, value in zip(nodes, (source, target), strict=False)
+        for x in call_of(node).results[value.index :][:1]
+    ]
+    if len(results) < 2:
+        return array
+    (_, theirs, given), (_, ours, wanted) = results
+    is_alike = given and wanted and given[1:3] == wanted[1:3] and theirs[1:3] != ours[1:3]
+    return seen_as(array, theirs, ours.shape, ours.strides) if is_alike else array
