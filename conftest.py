@@ -31,6 +31,7 @@ if not find_spec("torch"):
         "graphlab/debugger/nan/pytorch_taint.py",
         "graphlab/frontend/pytorch",
         "docs/guide-pytorch.md",
+        "tests/pytorch_steps.py",
         *(f"graphlab/formats/pytorch{part}.py" for part in ("", "_limits", "_state")),
         *(f"graphlab/dialects/aten/{name}.py" for name in ("kernels", "purity", "tensors")),
     ]

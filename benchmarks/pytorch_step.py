@@ -82,7 +82,6 @@ def pytorch_step() -> Iterator[Row]:
         ROUNDS,
     )
     assert not gl.find_nan(healthy)
-    del healthy
     before = _resident_bytes()
     recording = training.step(gl.record)
     held = [_resident_bytes() - before]

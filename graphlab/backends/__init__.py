@@ -9,8 +9,8 @@ from importlib import import_module
 
 from graphlab.backends.base import Backend
 from graphlab.ir.errors import BackendError
-from graphlab.ir.process import collector_paused
 from graphlab.ir.graph import Graph
+from graphlab.ir.process import collector_paused
 
 NAMES = ("numpy", "onednn", "cupy")
 
