@@ -1,6 +1,8 @@
 """Sizes that keep changing become run-time arguments, and change no bit of any result."""
 
+import itertools
 import operator
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
 import graphlab as gl
-from graphlab.ir.sizes import Sizing, Unsizable, evaluate, symbol_values, terms_of
+from graphlab.ir.sizes import Sizing, Unsizable, active_sizing, evaluate, symbol_values, terms_of
 from graphlab.ir.spans import concrete, sliced
 from graphlab.ir.types import TensorType
 from graphlab.ops.builder import build_graph
@@ -236,3 +238,34 @@ def test_group_query_attention_is_sized_by_its_total_length(backend, room):
     plan, served = call_at_sizes(gl.load(model), calls)
     assert all(served[3:]), plan.sized.refusal
     assert_same_outputs(plan(calls[-1])[:1], in_onnxruntime(model, calls[-1])[:1])
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("earlier", [3, 5], ids=["while it is planned", "while it runs"])
+def test_an_interrupt_leaves_the_next_call_right(backend, earlier):
+    graph, calls = gl.load(model_of(BODIES["a sliding window"])), [[floats(n, 4)] for n in range(5, 13)]
+
+    def interrupted(moment):
+        plan, seen = gl.compile(graph), itertools.count()
+        for inputs in calls[:earlier]:
+            plan(inputs)
+
+        def interrupt(frame, event, function):
+            if event in ("call", "c_return") and next(seen) == moment:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(interrupt)
+            plan(calls[earlier])
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        assert active_sizing.get() is None
+        for (x,) in calls[earlier:]:
+            np.testing.assert_array_equal(plan([x])[0], -np.concatenate([x, x])[-7:])
+        return next(seen)
+
+    total = interrupted(-1)
+    for moment in range(0, total, total // 25):
+        interrupted(moment)
