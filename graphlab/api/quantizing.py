@@ -1,19 +1,24 @@
-"""Turning a float graph into an int8 one."""
+"""Turning a float graph into one of 8 or 4 bits."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any
 
 from graphlab.api.arguments import as_plan
-from graphlab.debugger.precision.calibrating import calibrate_and_quantize
+from graphlab.debugger.comparison.metrics import as_metric
+from graphlab.debugger.precision import quantizing
+from graphlab.debugger.precision.sparing import require_budget
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
 from graphlab.ir.origins import lineage
-from graphlab.passes.int8.calibration import ACTIVATIONS, METHODS, activation_grid
+from graphlab.passes.int8.blocks import BLOCK_SIZES, FourBits
+from graphlab.passes.int8.calibration import ACTIVATIONS, METHODS
+from graphlab.passes.int8.quantize import Int8, Int8Options
+from graphlab.passes.int8.rewriting import Scheme
 
 
 def quantize(
@@ -25,14 +30,19 @@ def quantize(
     activations: str = "auto",
     weight_bits: int | None = None,
     percentile: float = 99.99,
+    block_size: int = 32,
+    max_error: float | None = None,
+    metric: Any = "relative",
     backend: str | None = None,
     training: bool | None = None,
 ) -> Graph:
     """An int8 copy of ``graph``, calibrated on ``batches`` by ``"minmax"``, ``"percentile"`` or ``"entropy"``.
 
-    ``exclude`` lists nodes, names or a comparison's culprits to leave in float. ``activations`` are ``"signed"``,
-    ``"unsigned"``, or by default unsigned where no negative value was seen. ``weight_bits`` is 8, or 7, which is
-    faster on a CPU without VNNI; by default it suits ``backend``. Its ``notes`` say what stayed float, and why.
+    ``max_error`` leaves as few layers in float as keep the error within it on every batch, by ``metric``, which is
+    as for ``compare``. ``exclude`` lists nodes, names or a comparison's culprits to leave in float. ``activations``
+    are unsigned, unless ``"signed"`` is asked for. ``weight_bits`` is 8, 7, or 4 with a scale for every
+    ``block_size`` weights. By default it is as many as ``backend`` is fast with and every CPU computes rightly.
+    Its ``notes`` say what stayed float, why, and the error.
 
     >>> import numpy as np, graphlab as gl
     >>> graph = gl.trace(lambda x: x @ np.eye(2, dtype="float32"), np.ones((1, 2), "float32"))
@@ -42,7 +52,11 @@ def quantize(
     """
     _require_among("method", method, METHODS)
     _require_among("activations", activations, ACTIVATIONS)
-    _require_among("weight_bits", 8 if weight_bits is None else weight_bits, (7, 8))
+    _require_among("weight_bits", 7 if weight_bits is None else weight_bits, (4, 7, 8))
+    _require_among("block_size", block_size, BLOCK_SIZES)
+    if weight_bits != 4 and block_size != 32:
+        raise InputError("block_size is for weight_bits=4; wider weights have one scale for each channel")
+    max_error = None if max_error is None else require_budget(max_error)
     if not (isinstance(percentile, Real) and 0 < percentile <= 100):
         raise InputError(f"percentile must be above 0 and at most 100, not {percentile!r}")
     plan = as_plan(graph, backend, training)
@@ -50,9 +64,11 @@ def quantize(
         exclude = [] if exclude is None else [exclude]
     places = [place for item in exclude for place in getattr(item, "mended_at", ()) or [item]]
     excluded = {node for item in places for node in _excluded(plan.graph, item)}
-    limit = 2 ** (weight_bits - 1) - 1 if weight_bits else plan.backend.int8_weight_limit
-    choose_grid = partial(activation_grid, method=method, activations=activations, percentile=percentile)
-    return calibrate_and_quantize(plan, batches, excluded, choose_grid, limit)._freed_when_dropped()
+    scheme: Callable[..., Scheme] = partial(FourBits, block_size=int(block_size))
+    if weight_bits != 4:
+        limit = 2 ** (weight_bits - 1) - 1 if weight_bits else plan.backend.int8_weight_limit
+        scheme = partial(Int8, options=Int8Options(method, activations, percentile, limit, weight_bits == 8))
+    return quantizing.quantize(plan, batches, excluded, scheme, as_metric(metric), max_error)._freed_when_dropped()
 
 
 def _require_among(option: str, given: Any, choices: Sequence[Any]) -> None:

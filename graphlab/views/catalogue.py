@@ -9,6 +9,7 @@ from typing import Any
 from graphlab.debugger.comparison.result import Comparison
 from graphlab.debugger.nan.search import Finding
 from graphlab.debugger.precision.ranges import Ranges
+from graphlab.debugger.precision.sparing import TRADES
 from graphlab.debugger.reports.changes import Difference
 from graphlab.debugger.reports.partition import Partition
 from graphlab.debugger.reports.profile import Profile
@@ -21,6 +22,7 @@ from graphlab.views.loops import loop_view
 from graphlab.views.memory import resources_view
 from graphlab.views.overview import overview, with_faults
 from graphlab.views.partitions import partition_view
+from graphlab.views.precision import has_low_precision, precision_view
 from graphlab.views.scene import Scene, name_of
 from graphlab.views.splits import split_view, splits_in
 from graphlab.views.stepping import debug_view
@@ -32,6 +34,7 @@ VIEWS: dict[str, tuple[str, Callable[[Subject, Settings], View]]] = {
     "unroll": ("Loops", loop_view),
     "split": ("Split", split_view),
     "resources": ("Resources", resources_view),
+    "precision": ("Precision", precision_view),
     "profile": ("Profile", findings.profile_view),
     "debug": ("Debug", debug_view),
     "nan": ("NaN", findings.nan_view),
@@ -53,7 +56,7 @@ REPORTS = {
 
 
 def first_view(subject: Subject) -> str:
-    return REPORTS.get(type(subject.result), "graph")
+    return REPORTS.get(type(subject.result), "precision" if subject.graph in TRADES else "graph")
 
 
 def views_for(subject: Subject) -> list[str]:
@@ -61,7 +64,8 @@ def views_for(subject: Subject) -> list[str]:
         if isinstance(subject.result, Difference):
             return ["diff"]
         absent = {"nan", "compare", "ranges", "diff"} - {first_view(subject)}
-        absent |= {name for name, found in (("unroll", subject.loops), ("split", splits_in(subject))) if not found}
+        found = {"unroll": subject.loops, "split": splits_in(subject), "precision": has_low_precision(subject)}
+        absent |= {name for name in found if not found[name]}
         return [name for name in VIEWS if name not in absent]
 
     return subject.remembered("views", find)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
+from graphlab.debugger.precision.sparing import Trade, Trial
 from graphlab.ir.types import Array
-from graphlab.views.wording import number_text
+from graphlab.views.wording import bytes_text, number_text
 
 POINTS = 240
 SHADES = 8
@@ -115,3 +117,45 @@ def stacked_steps(layers: Mapping[str, Array]) -> Markup:
         back = "".join(f"V{y:.1f}H{x:.1f}" for x, y in zip(edges[-2::-1], below[::-1], strict=True))
         paths.append(f'<path class="gl-solid gl-{tone}" opacity=".7" d="M0 {below[0]:.1f}{forth}{back}z"/>')
     return _svg(1000, 100, "".join(paths))
+
+
+@dataclass(frozen=True)
+class TradePlot:
+    """Places are percentages from the top left. The labels go from the top down, and from left to right."""
+
+    svg: Markup
+    points: Sequence[tuple[Trial[Any], float, float]]
+    budget: float | None
+    errors: Sequence[str]
+    sizes: Sequence[str]
+
+
+def trade_plot(trade: Trade[Any]) -> TradePlot:
+    """Errors are on a logarithmic scale, with infinity at its top. None at all shows only if that was the choice.
+
+    The line joins the trials that each have less error than all that spare fewer layers.
+    """
+    trials = [trial for trial in trade.trials if trial.error > 0 or trial is trade.chosen]
+    trials.sort(key=lambda trial: (len(trial.spared), trial.error))
+    errors = [*(trial.error for trial in trials), trade.max_error]
+    ordinary = [error for error in errors if 0 < error < math.inf] or [1.0]
+    low, high = min(ordinary) / (3 if min(errors) <= 0 else 1), max(ordinary) * (3 if math.inf in errors else 1)
+    ys = np.interp(np.log(np.clip(errors, low, high)), np.log([low, high]), [100, 0])
+    sizes = [trial.nbytes for trial in trials]
+    xs = (
+        np.interp(sizes, [min(sizes), max(sizes)], [0, 100])
+        if max(sizes) > min(sizes)
+        else np.linspace(0, 100, len(sizes))
+    )
+    points = list(zip(trials, xs.tolist(), ys.tolist(), strict=False))
+    best = np.minimum.accumulate(errors[:-1])
+    line = "L".join(
+        f"{x:.1f} {y:.1f}" for (trial, x, y), least in zip(points, best, strict=True) if trial.error == least
+    )
+    return TradePlot(
+        _svg(100, 100, f'<path class="gl-trace gl-grey" d="M{line}"/>'),
+        points,
+        float(ys[-1]) if trade.max_error > 0 else None,
+        (number_text(max(errors), 2), number_text(min(errors), 2)),
+        (bytes_text(min(sizes)), bytes_text(max(sizes))),
+    )

@@ -155,7 +155,16 @@ def _roundings(
                 theirs: list[Array] = arrays
                 is_narrowed = min(array.itemsize for array in theirs) < theirs[-1].itemsize
                 if is_narrowed and theirs[0].dtype.kind not in "biu" and not matching.is_constant(value):
-                    yield (node, (value, iteration)), Rounding(theirs[0], source.producer)
+                    factors = _evening(path) if source is value else None
+                    rounded = theirs[0] if factors is None else theirs[0] / factors
+                    yield (node, (value, iteration)), Rounding(rounded, source.producer)
+
+
+def _evening(path: Sequence[Value]) -> Array | None:
+    """The factors by which a quantizer scaled the channels before it rounded them. The weights make up for those."""
+    node = path[2].producer if len(path) == 4 and path[1].producer and path[1].producer.op == "QuantizeLinear" else None
+    factors = node.inputs[1].constant if node and node.op == "Mul" else None
+    return factors.array() if factors and factors.array().all() else None
 
 
 def _are_levels(theirs: Value | None, found: Array, expected: Array) -> bool:

@@ -185,8 +185,13 @@ class Matching:
     def _guess(self, ours: Sequence[Value], theirs: Sequence[Value | None]) -> None:
         for value, other in zip(ours, theirs, strict=False):
             is_alike = other and bool(value.producer) == bool(other.producer) and not (value.constant or other.constant)
-            if other and is_alike and self._pair(value, other):
+            if other and is_alike and not self._is_rounded_weight(value, other) and self._pair(value, other):
                 self.guessed.add(value)
+
+    def _is_rounded_weight(self, ours: Value, theirs: Value) -> bool:
+        """A quantizer may also have scaled it, so its error is left to the layer that reads it."""
+        ops = [value.producer.op == "DequantizeLinear" for value in (ours, theirs) if value.producer]
+        return self.is_constant(ours) and ops == [False, True]
 
 
 def best_matching(ours: Graph, theirs: Graph, by_hand: Sequence[tuple[Value, Value]]) -> Matching:

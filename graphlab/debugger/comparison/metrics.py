@@ -69,6 +69,10 @@ class Metric:
     power: int = 1
     """The errors of independent causes add up in this power."""
 
+    @property
+    def is_users(self) -> bool:
+        return self not in _METRICS.values()
+
     def __call__(self, expected: Outputs, found: Outputs) -> float:
         if any(ours.shape != theirs.shape for ours, theirs in zip(expected, found, strict=True)):
             return math.inf

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphlab.ir.node import Node, Value
 from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array
+from graphlab.passes.int8.layers import Layer
 
 _MANTISSA_BITS = 23
 _ENTROPY_BINS = 2048
+_LOUDEST_ROW = 16
 
 
 class Distribution:
@@ -67,6 +70,52 @@ class Distribution:
         return np.append(edges.astype(np.float64), self.peak), np.append(0, self._counts[:used].cumsum())
 
 
+class Channels:
+    """The extremes and the mean square of each channel, over a stream of arrays.
+
+    The extremes are kept for two halves of the data, which shows how well one half foretells the other.
+    A language model's first token can be a thousand times as large as the rest. So that the mean squares describe
+    the usual row, none counts for more than a few of those.
+    """
+
+    def __init__(self, axis: int, size: int) -> None:
+        self.axis = axis
+        self.lows, self.highs = np.zeros((2, size)), np.zeros((2, size))
+        self._squares = np.zeros(size)
+        self._rows = self._arrays = 0
+
+    def add(self, array: Array) -> None:
+        rows = np.moveaxis(array, self.axis, -1).reshape(-1, array.shape[self.axis])
+        for half, part in [(self._arrays % 2, rows)] if self._arrays else enumerate(np.array_split(rows, 2)):
+            self.lows[half] = np.minimum(self.lows[half], part.min(0, initial=0))
+            self.highs[half] = np.maximum(self.highs[half], part.max(0, initial=0))
+        self._arrays += 1
+        squares = np.square(rows, dtype=np.float64)
+        totals = squares.sum(1)
+        if totals.any():
+            most = _LOUDEST_ROW * np.median(totals[totals > 0])
+            totals = most / np.maximum(totals, most)
+        self._squares += totals @ squares
+        self._rows += len(rows)
+
+    @property
+    def power(self) -> Array:
+        return self._squares / self._rows
+
+
+@dataclass(frozen=True)
+class Observations:
+    """What calibration saw. A value that no batch reached has no entry."""
+
+    distributions: Mapping[Value, Distribution]
+    channels: Mapping[tuple[Value, int | None], Channels]
+    peaks: Mapping[Node, Array]
+    """For a layer whose weight is an input, the largest magnitude in each output channel."""
+
+    def read_by(self, layer: Layer) -> Channels | None:
+        return self.channels.get((layer.node.inputs[layer.data], layer.data_axis)) if layer.has_channels else None
+
+
 def _by_entropy(distribution: Distribution, levels: int) -> float:
     """The threshold whose ``levels`` steps lose the least information, by Kullback-Leibler divergence.
 
@@ -107,17 +156,33 @@ class Grid:
     zero_point: Array
 
 
-def activation_grid(distribution: Distribution, method: str, activations: str, percentile: float) -> Grid:
-    """Signed grids are symmetric. An unsigned one makes room for negative values by its zero point."""
-    is_negative = distribution.low < 0
-    is_signed = is_negative if activations == "auto" else activations == "signed"
-    levels = 128 if is_signed or is_negative else 256
-    threshold = _THRESHOLDS[method](distribution, levels, percentile) if distribution.peak else 0.0
-    if is_signed:
-        return Grid(_scale(threshold, 127), np.array(0, np.int8))
-    low, high = np.clip([distribution.low, distribution.high], [-threshold, 0], [0, threshold])
+def threshold(distribution: Distribution, method: str, activations: str, percentile: float) -> float:
+    """The magnitude beyond which values are clipped."""
+    levels = 128 if activations == "signed" or distribution.low < 0 else 256
+    return _THRESHOLDS[method](distribution, levels, percentile) if distribution.peak else 0.0
+
+
+def activation_grid(low: float, high: float, activations: str) -> Grid:
+    """A signed grid is symmetric. An unsigned one makes room for negative values by its zero point, and wastes none."""
+    low, high = min(low, 0.0), max(high, 0.0)
+    if activations == "signed":
+        return Grid(_scale(max(-low, high), 127), np.array(0, np.int8))
     scale = _scale(high - low, 255)
     return Grid(scale, np.array(np.rint(-low / scale), np.uint8))
+
+
+def channel_peaks(weight: Array, axis: int | None) -> Array:
+    return np.abs(weight).max(tuple(other for other in range(weight.ndim) if other != axis), initial=0)
+
+
+def paired_peaks(by_channel: Array) -> Array:
+    """For each output channel, the largest magnitude of a weight, or of two that a CPU without VNNI adds in 16 bits.
+
+    onnxruntime pairs neighbouring input channels, tap by tap. No sum saturates if no such pair exceeds 128.
+    """
+    rows = by_channel.swapaxes(2, 3).reshape(by_channel.shape[0] * by_channel.shape[1], math.prod(by_channel.shape[2:]))
+    pairs = rows[:, :-1:2] + rows[:, 1::2]
+    return np.maximum(channel_peaks(rows, 0), channel_peaks(pairs, 0))
 
 
 def weight_grid(peaks: Array, limit: int) -> Grid:
@@ -125,8 +190,8 @@ def weight_grid(peaks: Array, limit: int) -> Grid:
     return Grid(_scale(peaks, limit), np.zeros(np.shape(peaks), np.int8))
 
 
-def weight_levels(weight: Array, grid: Grid, axis: int | None, limit: int) -> Array:
-    """The nearest levels. On a grid coarser than 8 bits, each channel's rounding errors are also made to cancel.
+def weight_levels(weight: Array, grid: Grid, axis: int | None, limit: int, cancels: bool) -> Array:
+    """The nearest levels, or those on which each channel's rounding errors cancel.
 
     Inputs are mostly of one sign, so the sum of those errors would shift the channel's every result. The weights
     that lie closest to halfway take their other neighbour.
@@ -134,7 +199,7 @@ def weight_levels(weight: Array, grid: Grid, axis: int | None, limit: int) -> Ar
     channels = weight[None] if axis is None else np.moveaxis(weight, axis, 0)
     exact = channels.reshape(len(channels), math.prod(channels.shape[1:])) / grid.scale.reshape(-1, 1)
     levels = np.rint(exact)
-    if limit < np.iinfo(np.int8).max:
+    if cancels:
         surplus = np.rint((levels - exact).sum(1, keepdims=True))
         direction = np.sign(surplus)
         gain = np.where(np.abs(levels - direction) > limit, 0, direction * (levels - exact))

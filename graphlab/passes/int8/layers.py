@@ -11,7 +11,7 @@ import numpy as np
 from graphlab.ir.constant import Constant
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
-from graphlab.ir.types import TensorType
+from graphlab.ir.types import Array, TensorType
 from graphlab.ops.registry import Primitive
 from graphlab.ops.tensor import Tensor
 from graphlab.passes.lower import Options, lower
@@ -20,6 +20,7 @@ NO_WEIGHT = "neither of the tensors that it multiplies is a weight matrix"
 _PRODUCTS = ("attention", "conv", "conv_transpose", "matmul")
 _CHANNEL_AXES = {("conv", 1): 0, ("matmul", 1): -1, ("matmul", 0): -2}
 """For each operand that can be a weight, best first, the axis along which it makes output channels."""
+_SUMMED_AXES = {"conv": (1, 1), "matmul": (-1, -2)}
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,35 @@ class Layer:
     """The weight's axis of output channels, if it has one."""
     constant: Constant | None
     """The weight, unless the caller supplies it with each run."""
+    product: Node
+    """The core node that multiplies them."""
+    data_axis: int | None
+    depth_axis: int | None
+    """The axes of input channels: the data's, counted from its end, and the weight's."""
+
+    @property
+    def is_convolution(self) -> bool:
+        return self.product.op == "conv"
+
+    @property
+    def has_channels(self) -> bool:
+        """Whether the weight is known, and so is the input channel that each of its elements multiplies."""
+        return self.constant is not None and None not in (self.axis, self.data_axis, self.depth_axis)
+
+    def by_channel(self, weight: Array) -> Array:
+        """The weight as groups × output channels × input channels × the rest."""
+        assert self.axis is not None and self.depth_axis is not None
+        moved = np.moveaxis(weight, (self.axis, self.depth_axis), (0, 1))
+        groups = self.product.attrs.get("groups", 1)
+        return moved.reshape(groups, len(moved) // groups, moved.shape[1], prod(moved.shape[2:]))
+
+    def scaled(self, weight: Array, factors: Array) -> Array:
+        """The weight, with what multiplies each input channel multiplied by that channel's factor."""
+        assert self.axis is not None and self.depth_axis is not None
+        grouped = self.by_channel(weight)
+        shape = np.moveaxis(weight, (self.axis, self.depth_axis), (0, 1)).shape
+        scaled = (grouped * factors.reshape(len(grouped), 1, -1, 1)).reshape(shape)
+        return np.moveaxis(scaled, (0, 1), (self.axis, self.depth_axis))
 
 
 class Survey:
@@ -100,7 +130,7 @@ class Survey:
     def _examine(self, node: Node) -> None:
         work = self.work(node)
         product, *others = (core for core in work if core.op in _PRODUCTS)
-        operands = [_trace(node, value) for value in product.inputs]
+        operands = [input_behind(node, value) for value in product.inputs]
         if any(core.op == "dequantize" for core in work) or all(self._is_dequantized(node, at) for at in operands):
             return
         if others or any(core.bodies for core in work):
@@ -134,7 +164,12 @@ class Survey:
             is_supplied &= op == "conv" or tensor.ndim == 2
             if (tensor.is_constant or is_supplied) and not self.is_constant(node.inputs[data]):
                 found = _source_axis(operand, axis % operand.type.ndim)
-                layers.append(Layer(node, data, weight, found, tensor.value.constant))
+                summed = [
+                    _source_axis(x, at % x.type.ndim) for x, at in zip(product.inputs, _SUMMED_AXES[op], strict=True)
+                ]
+                across, depth = summed[1 - side], summed[side]
+                across = None if across is None else across - self.tensors[node.inputs[data]].ndim
+                layers.append(Layer(node, data, weight, found, tensor.value.constant, product, across, depth))
         return min(layers, key=lambda layer: layer.constant is None, default=None)
 
 
@@ -142,7 +177,7 @@ def _is_view(core: Node) -> bool:
     return isinstance(core.operator, Primitive) and core.operator.is_view
 
 
-def _trace(node: Node, operand: Value) -> int | None:
+def input_behind(node: Node, operand: Value) -> int | None:
     """The position of the input of ``node`` that a core operand is a rearrangement of."""
     while operand.producer and (_is_view(operand.producer) or operand.producer.op == "place"):
         operand = operand.producer.inputs[0]
@@ -161,6 +196,6 @@ def _source_axis(operand: Value, axis: int) -> int | None:
             if (place := (prod(shape[:axis]), shape[axis])) not in places:
                 return None
             axis = places.index(place)
-        elif operand.type.ndim != len(shape):
+        elif operand.type.ndim != len(shape) or operand.type.shape[axis] != shape[axis]:
             return None
     return axis

@@ -6,7 +6,7 @@ that follow it, so a backend can run them as one step whose result is rounded on
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -28,25 +28,14 @@ class LayerGroup:
     residual: Reading | None
 
 
-@dataclass(frozen=True)
-class Placement:
-    """``readings`` maps each input that is read in 8 bits to the value whose range it is given."""
+def choose(graph: Graph, survey: Survey, excluded: Collection[Node]) -> tuple[list[LayerGroup], dict[Node, str]]:
+    """The chains to quantize, and why each other product stays in float.
 
-    layers: Mapping[Node, Layer]
-    readings: Mapping[Reading, Value]
-    shape_readings: Mapping[Reading, Layer]
-    """Where a layer's weight is read for its shape alone, which is no reason to keep the float one."""
-    declined: Mapping[Node, str]
-
-
-def place(graph: Graph, survey: Survey, excluded: Collection[Node]) -> Placement:
-    """Excluding any node of a chain, or a pooling that feeds its layer, leaves the whole chain in float.
-
+    Excluding any node of a chain, or a pooling that feeds its layer, leaves the whole chain in float.
     So does excluding a node that is no layer and makes a tensor which the chain would round.
     """
-    outputs = {*graph.output_values, *(v for n in graph.walk() for body in n.bodies for v in body.graph.output_values)}
     declined, chains = dict(survey.declined), []
-    for chain in _chains(survey, outputs):
+    for chain in _chains(survey, _outputs(graph)):
         node = chain.layer.node
         pool = _pool_of(node.inputs[chain.layer.data], survey)
         rounded = [reader.inputs[at] for reader, at in filter(None, [(node, chain.layer.data), chain.residual])]
@@ -56,29 +45,38 @@ def place(graph: Graph, survey: Survey, excluded: Collection[Node]) -> Placement
             chains.append(chain)
         else:
             declined[node] = "it was excluded" if culprit is node else f"{culprit.title} was excluded"
-    readings = {
-        (chain.layer.node, chain.layer.data): chain.layer.node.inputs[chain.layer.data] for chain in reversed(chains)
-    }
-    ends = {chain.nodes[-1].outputs[0] for chain in chains}
-    for node, position in (chain.residual for chain in chains if chain.residual):
-        value = node.inputs[position]
-        pool = _pool_of(value, survey)
-        if (pool.inputs[0] if pool else value) in ends:  # Rounding the result of a float step would gain nothing.
-            readings[node, position] = value
+    return chains[::-1], declined
+
+
+def place(
+    graph: Graph, survey: Survey, chains: Sequence[LayerGroup], uneven: Collection[Value] = ()
+) -> dict[Reading, Value]:
+    """Each input that is read in 8 bits, with the value whose range it is given.
+
+    A residual is rounded only between convolutions, where moving it takes much of the time, and only if a layer
+    reads it or the sum in 8 bits anyway. A stream that the layers merely add to is never rounded, and nor is
+    one that has outlier channels, as the ``uneven`` values do.
+    """
+    readings = {(chain.layer.node, chain.layer.data): chain.layer.node.inputs[chain.layer.data] for chain in chains}
+    data, ends = set(readings.values()), {chain.nodes[-1].outputs[0] for chain in chains}
+    for chain in chains:
+        if chain.residual and chain.layer.is_convolution:
+            value, total = chain.residual[0].inputs[chain.residual[1]], chain.nodes[-1].outputs[0]
+            pool = _pool_of(value, survey)
+            is_held = not data.isdisjoint((value, total)) and value not in uneven and total not in uneven
+            if is_held and (pool.inputs[0] if pool else value) in ends:  # A float step's result would gain nothing.
+                readings[chain.residual] = value
+    outputs = _outputs(graph)
     for value in dict.fromkeys(readings.values()):
         pool = _pool_of(value, survey)
         is_only_rounded = value not in outputs and all(reading in readings for reading in _readings(value, survey))
-        if pool and pool.inputs[0] in ends and is_only_rounded:
+        if pool and pool.inputs[0] in ends and is_only_rounded and value not in uneven:
             readings[pool, 0] = value  # Rounding and taking a maximum commute.
-    layers = {chain.layer.node: chain.layer for chain in chains}
-    weights = {node.inputs[layer.weight]: layer for node, layer in layers.items() if layer.constant}
-    shape_readings = {
-        (node, node.inputs.index(weight)): layer
-        for weight, layer in weights.items()
-        for node in weight.consumers
-        if survey.reads_types_only(node)
-    }
-    return Placement(layers, readings, shape_readings, declined)
+    return readings
+
+
+def _outputs(graph: Graph) -> set[Value]:
+    return {*graph.output_values, *(v for n in graph.walk() for body in n.bodies for v in body.graph.output_values)}
 
 
 def _readings(value: Value, survey: Survey) -> Iterable[Reading]:

@@ -1,136 +1,184 @@
 """Writes a float graph in ONNX's QDQ form: the user's own nodes, reading tensors that went through 8 bits.
 
-NumPy runs that as written, which simulates the arithmetic; a backend with int8 kernels fuses it. The inputs and
-outputs stay as they were, and every copied node has the float one as its origin.
+NumPy runs that as written, which simulates the arithmetic; a backend with int8 kernels fuses it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
-
-import numpy as np
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass
 
 from graphlab.ir.constant import Constant
-from graphlab.ir.copying import Copier, needed_nodes
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
+from graphlab.ir.phrases import counted
 from graphlab.ir.types import Array
-from graphlab.ops.registry import operators
-from graphlab.passes.int8.calibration import Grid, weight_grid, weight_levels
-from graphlab.passes.int8.layers import Layer
-from graphlab.passes.int8.placement import Placement
+from graphlab.passes.int8 import calibration
+from graphlab.passes.int8.calibration import Grid, Observations, channel_peaks, paired_peaks
+from graphlab.passes.int8.layers import Layer, Survey
+from graphlab.passes.int8.outliers import Spread, balance
+from graphlab.passes.int8.placement import choose, place
+from graphlab.passes.int8.rewriting import Rewriter, Scheme
 
-LEFT_IN_FLOAT = "left in float"
-"""The annotation that holds the reason."""
-
-
-def channel_peaks(weight: Array, axis: int | None) -> Array:
-    return np.abs(weight).max(tuple(other for other in range(weight.ndim) if other != axis), initial=0)
-
-
-def quantize(
-    graph: Graph, placement: Placement, grids: Mapping[Value, Grid], peaks: Mapping[Node, Array], weight_limit: int
-) -> Graph:
-    """``grids`` is for the values that were calibrated, and ``peaks`` for the layers whose weight is an input."""
-    quantizer = _Quantizer(graph, placement, grids, peaks, weight_limit)
-    return quantizer.graph(graph)
+_COSTLY = 0.25
+"""A layer reads its data in float if rounding that would cause a larger relative error in its result."""
+_SAFE = 63
+"""No two weights up to this level saturate a 16-bit sum."""
 
 
-class _Quantizer(Copier):
+@dataclass(frozen=True)
+class Int8Options:
+    method: str
+    activations: str
+    percentile: float
+    weight_limit: int
+    may_saturate: bool
+    """Whether the weights take their whole range, even where that is wrong on a CPU without VNNI."""
+
+
+class Int8(Scheme):
+    precision = "int8"
+
     def __init__(
-        self, root: Graph, placement: Placement, grids: Mapping[Value, Grid], peaks: Mapping[Node, Array], limit: int
+        self, graph: Graph, survey: Survey, seen: Observations, excluded: Collection[Node], options: Int8Options
     ) -> None:
-        super().__init__()
-        self.root, self.grids, self.peaks, self.limit = root, grids, peaks, limit
-        self.readings, self.layers = placement.readings, dict(placement.layers)
-        self.shape_readings, self.declined = placement.shape_readings, dict(placement.declined)
-        self.rounded: dict[tuple[Value, Value | int | None], Value] = {}
-        self.parameters: list[Value] = []
-        self.names = {value.name for node in root.walk() for value in node.inputs + node.outputs}
-        self.names.update(node.name for node in root.walk())
+        self.graph, self.survey, self.seen, self.options = graph, survey, seen, options
+        chains, self.declined = choose(graph, survey, excluded)
+        for layer in (chain.layer for chain in chains):
+            if layer.node.inputs[layer.data] not in seen.distributions:
+                self.declined[layer.node] = "no calibration batch reached it"
+        self.chains = [chain for chain in chains if chain.layer.node not in self.declined]
+        self.grids: dict[Value, Grid] = {}
+        self.factors: dict[Value, Array] = {}
+        """For the values whose channels are evened out, in a shape that broadcasts against them."""
+        self.costly: dict[Node, float] = {}
+        self._weights: dict[Hashable, tuple[Grid, Constant | None]] = {}
+        self._settle_ranges([chain.layer for chain in self.chains])
+
+    def _settle_ranges(self, layers: list[Layer]) -> None:
+        options, bounds, spreads = self.options, {}, {}
+        for value, seen in self.seen.distributions.items():
+            most = bounds[value] = calibration.threshold(seen, options.method, options.activations, options.percentile)
+            self.grids[value] = calibration.activation_grid(
+                max(seen.low, -most), min(seen.high, most), options.activations
+            )
+        for layer in layers:
+            if channels := self.seen.read_by(layer):
+                most = bounds[layer.node.inputs[layer.data]]
+                spreads[layer.node] = Spread(channels.lows.clip(-most), channels.highs.clip(None, most), channels.power)
+        readings = place(self.graph, self.survey, self.chains)
+        residuals = {readings.get(chain.residual) for chain in self.chains if chain.residual}
+        for node, found in balance(layers, spreads, options.weight_limit, residuals).items():
+            layer = self.survey.layers[node]
+            if found.error > _COSTLY:
+                self.costly[node] = found.error
+            if found.evening and layer.data_axis is not None:
+                value = node.inputs[layer.data]
+                self.grids[value] = calibration.activation_grid(
+                    *found.evening.range_of(spreads[node]), options.activations
+                )
+                self.factors[value] = found.evening.factors.reshape(-1, *[1] * (-1 - layer.data_axis))
+
+    def factors_for(self, layer: Layer) -> Array | None:
+        return None if layer.node in self.costly else self.factors.get(layer.node.inputs[layer.data])
+
+    def weight_key(self, layer: Layer) -> Hashable:
+        """Layers that share a weight share their factors too."""
+        evened = None if self.factors_for(layer) is None else layer.depth_axis
+        return layer.constant or layer.node.inputs[layer.weight], layer.axis, evened
+
+    def weight(self, layer: Layer) -> tuple[Grid, Constant | None]:
+        """Its grid, and its levels unless it is an input."""
+        limit, may_saturate = self.options.weight_limit, self.options.may_saturate
+        is_paired = (
+            limit > _SAFE and not may_saturate and bool(layer.constant) and None not in (layer.axis, layer.depth_axis)
+        )
+        limit = limit if may_saturate or is_paired else min(limit, _SAFE)
+        if not layer.constant:
+            return calibration.weight_grid(self.seen.peaks[layer.node], limit), None
+        if (key := self.weight_key(layer)) not in self._weights:
+            array, factors = layer.constant.array(), self.factors_for(layer)
+            array = array if factors is None else layer.scaled(array, factors)
+            peaks = paired_peaks(layer.by_channel(array)) if is_paired else channel_peaks(array, layer.axis)
+            grid = calibration.weight_grid(peaks, limit)
+            levels = calibration.weight_levels(array, grid, layer.axis, limit, cancels=not may_saturate)
+            self._weights[key] = grid, Constant.of(levels)
+        return self._weights[key]
+
+    def quantized(self, spared: Mapping[Node, str], *notes: str) -> Graph:
+        writer = _Writer(self, spared)
+        summary, *details = writer.notes()
+        return writer.rewritten(summary, *notes, *details)
+
+
+class _Writer(Rewriter):
+    def __init__(self, scheme: Int8, spared: Mapping[Node, str]) -> None:
+        super().__init__(scheme.graph, {**scheme.declined, **spared})
+        self.scheme, survey = scheme, scheme.survey
+        chains = [chain for chain in scheme.chains if chain.layer.node not in spared]
+        self.layers = {chain.layer.node: chain.layer for chain in chains}
+        uneven = {*scheme.factors, *(node.inputs[survey.layers[node].data] for node in scheme.costly)}
+        self.readings = place(scheme.graph, survey, [x for x in chains if x.layer.node not in scheme.costly], uneven)
+        weights = {node.inputs[layer.weight]: layer for node, layer in self.layers.items() if layer.constant}
+        self.shape_readings = {
+            (node, node.inputs.index(weight)): layer
+            for weight, layer in weights.items()
+            for node in weight.consumers
+            if survey.reads_types_only(node)
+        }
+        """Where a layer's weight is read for its shape alone, which is no reason to keep the float one."""
+        self.rounded: dict[Hashable, Value] = {}
 
     def visit(self, node: Node) -> None:
         inputs = list(map(self.value, node.inputs))
-        layer = self.layers.get(node)
-        if layer and node.inputs[layer.data] not in self.grids:
-            self.declined[node] = "no calibration batch reached it"
-            del self.layers[node]
-        elif layer:
+        if layer := self.layers.get(node):
             inputs[layer.weight] = self.weight(layer)
         for position, value in enumerate(node.inputs):
             if owner := self.shape_readings.get((node, position)):
                 inputs[position] = self.weight(owner)
             calibrated = self.readings.get((node, position))
-            if calibrated and calibrated in self.grids:
+            if calibrated and calibrated in self.scheme.grids:
                 if (value, calibrated) not in self.rounded:
-                    self.rounded[value, calibrated] = self.round(node, value, self.grids[calibrated])
+                    evened = self.evened(node, value) if calibrated in self.scheme.factors else self.value(value)
+                    self.rounded[value, calibrated] = self.round(node, value, evened, self.scheme.grids[calibrated])
                 inputs[position] = self.rounded[value, calibrated]
-        annotations = {key: text for key, text in (node.annotations or {}).items() if key != LEFT_IN_FLOAT}
-        if node in self.declined:
-            annotations[LEFT_IN_FLOAT] = self.declined[node]
-        self.copy(node, inputs, annotations=annotations or None)
+        self.copy(node, inputs)
+
+    def evened(self, reader: Node, value: Value) -> Value:
+        stem = value.name or reader.name
+        factors = self.store(value, f"{stem}_factors", Constant.of(1 / self.scheme.factors[value]))
+        return self.add(reader, "Mul", f"{stem}_evened", (self.value(value), factors), {})
 
     def weight(self, layer: Layer) -> Value:
-        node, axis = layer.node, layer.axis
-        value = node.inputs[layer.weight]
-        if (value, axis) not in self.rounded:
-            array = layer.constant.array() if layer.constant else None
-            grid = weight_grid(self.peaks[node] if array is None else channel_peaks(array, axis), self.limit)
-            levels = None if array is None else weight_levels(array, grid, axis, self.limit)
-            self.rounded[value, axis] = self.round(node, value, grid, axis, levels)
-        return self.rounded[value, axis]
+        value = layer.node.inputs[layer.weight]
+        if (key := (value, self.scheme.weight_key(layer))) not in self.rounded:
+            grid, levels = self.scheme.weight(layer)
+            self.rounded[key] = self.round(layer.node, value, levels or self.value(value), grid, layer.axis)
+        return self.rounded[key]
 
-    def round(self, reader: Node, value: Value, grid: Grid, axis: int | None = None, levels: Array = None) -> Value:
-        """``value`` after its trip through 8 bits. A weight whose ``levels`` are known is stored as those."""
+    def round(self, reader: Node, value: Value, given: Value | Constant, grid: Grid, axis: int | None = None) -> Value:
+        """``value`` after its trip through 8 bits. It is ``given`` as real numbers, or as a constant of levels."""
         stem = value.name or reader.name
-        scale = self.store(value, f"{stem}_scale", grid.scale)
-        zero_point = self.store(value, f"{stem}_zero_point", grid.zero_point)
+        scale = self.store(value, f"{stem}_scale", Constant.literal(grid.scale))
+        zero_point = self.store(value, f"{stem}_zero_point", Constant.literal(grid.zero_point))
         attrs = {} if axis is None else {"axis": axis}
-        if levels is None:
-            inputs = self.value(value), scale, zero_point
-            quantized = self.add(reader, "QuantizeLinear", f"{stem}_quantized", inputs, attrs)
+        if isinstance(given, Constant):
+            quantized = self.store(value, f"{stem}_quantized", given)
         else:
-            quantized = self.store(value, f"{stem}_quantized", levels)
+            quantized = self.add(reader, "QuantizeLinear", f"{stem}_quantized", (given, scale, zero_point), attrs)
         return self.add(reader, "DequantizeLinear", f"{stem}_dequantized", (quantized, scale, zero_point), attrs)
 
-    def store(self, beside: Value, name: str, array: Array) -> Value:
-        """A parameter of the graph. A body has none of its own, and holds a constant."""
-        if beside.graph is not self.root:
-            return Value.holding(Constant.of(array), self.fresh(name))
-        self.parameters.append(Value.holding(Constant.of(array), self.fresh(name), "parameter"))
-        return self.parameters[-1]
-
-    def add(self, reader: Node, op: str, name: str, inputs: tuple[Value, ...], attrs: Mapping[str, Any]) -> Value:
-        name = self.fresh(name)
-        node = Node(operators("onnx")[op], inputs, attrs, name, scope=reader.scope, source=reader.source)
-        self.nodes.append(node.producing([Value(name)]))
-        return node.outputs[0]
-
-    def fresh(self, stem: str) -> str:
-        name, number = stem, len(self.names)
-        while name in self.names:
-            name, number = f"{stem}_{number}", number + 1
-        self.names.add(name)
-        return name
-
-    def finish(self, like: Graph, leaves: Iterable[Value]) -> Graph:
-        """Drop the float weights that nothing reads any more, and the nodes that only prepared them."""
-        outputs = [self.value(value) for value in like.output_values]
-        unread = [self.value(value) for node in like.nodes for value in node.outputs if not value.consumers]
-        self.nodes = needed_nodes(self.nodes, [*outputs, *unread])
-        if like is not self.root:
-            return super().finish(like, leaves)
-        read = {*outputs, *(value for node in self.nodes for value in node.inputs), *map(self.value, like.examples)}
-        kept = [leaf for leaf in leaves if leaf in read or not (leaf.constant and leaf.origins[0].value.consumers)]
-        graph = super().finish(like, [*kept, *self.parameters])
-        graph.notes += self.notes()
-        return graph
-
-    def notes(self) -> tuple[str, ...]:
-        total = len(self.layers) + len(self.declined)
-        notes = [f"{len(self.layers)} of {total} float layers became int8, with weights in ±{self.limit}."]
-        if supplied := sum(layer.constant is None for layer in self.layers.values()):
-            notes.append(f"The weights of {supplied} are inputs, so each run rounds them again; parameters are faster.")
-        in_float = (node for node in self.root.walk() if node in self.declined)
-        return *notes, *(f"{node.title} was left in float: {self.declined[node]}." for node in in_float)
+    def notes(self) -> Iterator[str]:
+        layers, limit = self.layers.values(), self.scheme.options.weight_limit
+        yield f"{len(layers)} of {len(layers) + len(self.declined)} float layers became int8, with weights in ±{limit}."
+        if layers and self.scheme.options.may_saturate:
+            yield "On an x86 CPU without VNNI, onnxruntime's products of such weights saturate; the default is safe."
+        if evened := sum(self.scheme.factors_for(layer) is not None for layer in layers):
+            yield f"Outlier channels were scaled down before {counted(evened, 'layer')}, and their weights scaled up."
+        if added := sum(chain.residual in self.readings for chain in self.scheme.chains):
+            yield f"Between convolutions, the residual is read in 8 bits by {counted(added, 'addition')}."
+        if supplied := sum(layer.constant is None for layer in layers):
+            yield f"The weights of {supplied} are inputs, so each run rounds them again; parameters are faster."
+        for node, error in self.scheme.costly.items():
+            if node in self.layers:
+                yield f"{node.title} reads its data in float: 8 bits would change its result by about {error:.0%}."

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graphlab as gl
-from graphlab.passes.int8.calibration import METHODS, Distribution, activation_grid
+from graphlab.passes.int8.calibration import METHODS, Distribution, threshold
 from tests.onnx_text import graph_from, residual_network
 
 
@@ -38,7 +38,7 @@ def test_a_layer_does_the_stated_arithmetic(backend, rng):
     weight, x = rng.normal(size=(8, 3)) * [1, 100, 0.01], rng.normal(size=(5, 8))
     step, steps = np.abs(x).max() / 127, np.abs(weight).max(0) / 127
     expected = np.rint(x / step) @ np.rint(weight / steps) * step * steps
-    int8 = gl.quantize(dense(weight), [[x]], weight_bits=8)
+    int8 = gl.quantize(dense(weight), [[x]], weight_bits=8, activations="signed")
     np.testing.assert_allclose(gl.run(int8, [x])[0] / steps, expected / steps, rtol=1e-5, atol=1e-3)
     assert [array.dtype for array in int8.params.values() if array.ndim == 2] == [np.int8]
 
@@ -56,7 +56,7 @@ def test_tensors_are_rounded_once_after_each_chain(backend, rng):
     rounded = [node.inputs[0].name for node in int8.find(op="QuantizeLinear")]
     assert rounded == ["x", "relu1", "pool", "relu2", "flat"]
     assert reads_8_bits(int8.node("sum")) == [False, True]
-    assert [int8.params[f"{name}_zero_point"].dtype for name in ("x", "relu2")] == [np.int8, np.uint8]
+    assert [int8.params[f"{name}_zero_point"].dtype for name in ("x", "relu2")] == [np.uint8, np.uint8]
     assert gl.compare(int8, batches[0], against=backend).ok
 
 
@@ -142,21 +142,19 @@ def test_a_branch_that_no_batch_took_stays_in_float(backend):
 
 
 def test_excluding_the_top_culprit_recovers_accuracy(backend, rng):
-    outlier = np.ones(16)
-    outlier[0] = 300
     graph = graph_from(
-        "(float[N, 16] x) => (float[N, 16] c) { a = MatMul(x, u)  t = Relu(a)  b = MatMul(t, v)  c = MatMul(b, w) }",
-        u=rng.normal(size=(16, 16)) * outlier,
-        v=rng.normal(size=(16, 16)) * (outlier == 1)[:, None],
-        w=rng.normal(size=(16, 16)),
+        "(float[N, 16] x) => (float[N, 16] y) { t = Exp(x)  b = MatMul(t, v)  s = Tanh(b)  c = MatMul(x, w)"
+        "  y = Add(s, c) }",
+        v=rng.normal(size=(16, 16)) / 16,
+        w=rng.normal(size=(16, 16)) / 100,
     )
-    batches = [[rng.normal(size=(64, 16))]]
+    batches = [[rng.normal(size=(64, 16)) + np.where(np.arange(64) % 32, 0, 3)[:, None]]]  # Two rows are huge.
     int8 = gl.quantize(graph, batches)
     top = gl.compare(graph, batches[0], against=int8).culprits[:1]
     assert top[0].node.name == "t"
     for exclude in (top, [top[0].node], ["b"], [int8.node("b")]):
         assert (
-            error(graph, gl.quantize(graph, batches, exclude=exclude), batches[0]) < error(graph, int8, batches[0]) / 5
+            error(graph, gl.quantize(graph, batches, exclude=exclude), batches[0]) < error(graph, int8, batches[0]) / 3
         )
 
 
@@ -175,7 +173,7 @@ def test_thresholds_ignore_an_outlier_and_the_zeros_of_a_relu(rng):
     distribution = Distribution(7)
     for part in np.split(values, 4):
         distribution.add(part)
-    tops = {method: 255 * activation_grid(distribution, method, "auto", 99.9).scale for method in METHODS}
+    tops = {method: threshold(distribution, method, "auto", 99.9) for method in METHODS}
     assert tops["minmax"] == pytest.approx(40)
     assert tops["percentile"] == pytest.approx(np.percentile(values[values > 0], 99.9), rel=0.01)
     assert np.percentile(values[values > 0], 99) < tops["entropy"] < 10
