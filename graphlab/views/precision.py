@@ -41,7 +41,7 @@ def _precision(node: Node, types: Types) -> str:
     if is_product and re.search("Integer|^Q[A-Z]|uantize", node.op):
         return "int8"
     if family != "quantize" and (half := next((x for x in dtypes if x is not None and is_half(x)), None)) is not None:
-        return half.name
+        return str(half.name)
     rounded = [x.producer for x in node.inputs[:2] if x.producer and x.producer.op == "DequantizeLinear"]
     if is_product and rounded and not _reason(node):
         levels = rounded[-1].inputs[0]

@@ -54,7 +54,7 @@ def fitted(blocks: Array, importance: Array) -> tuple[Array, Array, Array]:
         scales.append(weights @ (unit * counts) / np.maximum(weights @ np.square(counts), tiny))
         errors.append(weights @ np.square(unit - counts * scales[-1]))
     best = np.argmin(errors, 0)
-    counts, zero = steps(np.float32(_SPANS)[best])
+    counts, zero = steps(np.array(_SPANS, np.float32)[best])
     return (counts + zero).astype(np.uint8), np.choose(best, scales) * width, zero.astype(np.uint8)
 
 
@@ -80,7 +80,8 @@ def _pack(matrix: Array, power: Array | None, size: int) -> _Packed:
     of_weights = np.einsum("brc,brc,br->", errors, errors, shares, dtype=float)
     of_data = np.einsum("brc,brc,b->", blocks, blocks, shares.sum(1), dtype=float) / (12 * 127**2)
     packed = _in_pairs(levels.transpose(2, 0, 1)), scales[:, 0].T.ravel(), _in_pairs(zeros[:, 0].T).ravel()
-    return _Packed(*map(Constant.of, packed), 4 if is_seen and of_data < _NEGLIGIBLE * of_weights else 0)
+    accuracy_level = 4 if is_seen and of_data < _NEGLIGIBLE * of_weights else 0
+    return _Packed(Constant.of(packed[0]), Constant.of(packed[1]), Constant.of(packed[2]), accuracy_level)
 
 
 @dataclass(frozen=True)

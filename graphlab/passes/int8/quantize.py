@@ -67,7 +67,7 @@ class Int8(Scheme):
                 most = bounds[layer.node.inputs[layer.data]]
                 spreads[layer.node] = Spread(channels.lows.clip(-most), channels.highs.clip(None, most), channels.power)
         readings = place(self.graph, self.survey, self.chains)
-        residuals = {readings.get(chain.residual) for chain in self.chains if chain.residual}
+        residuals = {readings[chain.residual] for chain in self.chains if chain.residual in readings}
         for node, found in balance(layers, spreads, options.weight_limit, residuals).items():
             layer = self.survey.layers[node]
             if found.error > _COSTLY:
