@@ -129,11 +129,8 @@ class _Attention:
                         for row, word in enumerate(words):
                             (panel + ((k + row) * width + part * lanes)).store(word.view(FLOAT))
                 self.pack_rest(panel, source, (whole, features, step), (count, stride))
-
-            def store(row: Vector, vectors: list[Vector]) -> None:
-                store_row(self.scores + (row * self.score_stride + first), vectors)
-
-            multiply_panel(self.target, self.count, features, (self.queries, features), (panel, width), store)
+            scores = self.scores + first, self.score_stride
+            multiply_panel(self.target, self.count, features, (self.queries, features), (panel, width), scores)
 
     def pack_rest(
         self, panel: Pointer, source: Pointer, rows: tuple[Vector, Vector, Vector], columns: tuple[Vector, Vector]
@@ -202,15 +199,12 @@ class _Attention:
                 with writer.loop(0, whole) as key:
                     store_row(panel + key * width, load_row(source + key * stride, self.lanes))
                 self.pack_rest(panel, source, (whole, self.keys, stride), (count, step))
-
-            def store(row: Vector, vectors: list[Vector]) -> None:
-                store_row(self.mixed + (row * self.mixed_stride + first), vectors)
-
-            right = writer.pointer(is_packed.select(panel.address(), source.address()))
-            right_stride = is_packed.select(stride.literal(width), stride)
-            multiply_panel(
-                self.target, self.count, self.keys, (self.scores, self.score_stride), (right, right_stride), store
+            start = writer.pointer(is_packed.select(panel.address(), source.address()))
+            right, mixed = (
+                (start, is_packed.select(stride.literal(width), stride)),
+                (self.mixed + first, self.mixed_stride),
             )
+            multiply_panel(self.target, self.count, self.keys, (self.scores, self.score_stride), right, mixed)
 
     def put(self, row: Vector, result: Pointer) -> None:
         """What is not finite here comes from the values, and depends on the order of rounding, so NumPy decides it."""

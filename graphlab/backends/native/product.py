@@ -3,51 +3,83 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import groupby, pairwise
 
 from graphlab.backends.base import Declined, Group, Kernel, row_major
-from graphlab.backends.native import product_code
+from graphlab.backends.native.code import Code
+from graphlab.backends.native.dot_code import dot_products
 from graphlab.backends.native.fused import copy_launch, fused_launches
 from graphlab.backends.native.launch import Argument, Launch, Scratch, generated_kernel
 from graphlab.backends.native.processor import processor
+from graphlab.backends.native.product_code import many_rows, partial_sums, total_sums
 from graphlab.backends.native.threads import Team
 from graphlab.backends.native.tiles import SHORT_TILE, panel_width
-from graphlab.backends.native.unpacking import Storage
+from graphlab.backends.native.unpacking import LONGEST_RUN, Storage
 from graphlab.backends.native.vectors import FLOAT
 from graphlab.backends.native.weights import weights_of
 from graphlab.ir.node import Value
 
 _PRODUCTS_PER_ELEMENT = 2
+_PARTS = 8
+"""So many threads are enough to take all of the memory's speed."""
 
 
 def product_kernel(group: Group, team: Team) -> Kernel | None:
     """For a float32 ``matmul`` and its chain, unless its matrix is narrower than a tile or lies awkwardly."""
-    target, head, (result,) = processor(), group.nodes[0], group.outputs
-    (left, right), width = head.inputs, panel_width(target)
+    head, (result,), width = group.nodes[0], group.outputs, panel_width(processor())
+    (left, right), rows = head.inputs, math.prod(head.inputs[0].type.shape[:-1])
     *batch, depth, columns = right.type.shape
-    if math.prod(batch) != 1 or columns < width or not (weights := weights_of(right, group.strides[right], width)):
+    if math.prod(batch) != 1 or columns < width:
         return None
-    rows, storage, launches = math.prod(left.type.shape[:-1]), weights.storage, []
-    home: Argument = result if result.type.dtype == FLOAT else Scratch()
-    scratch_bytes = 0 if home is result else head.outputs[0].type.nbytes
+    few = next(count for count in range(1, SHORT_TILE + 1) if rows == count) if rows <= SHORT_TILE else None
+    if not (weights := weights_of(right, group.strides[right], None if few else width)):
+        return None
+    scratch, launches = _ScratchSpace(), []
+    home: Argument = result if result.type.dtype == FLOAT else scratch.take(rows * columns)
     source: Argument = left
     if (stride := _row_stride(left, group)) is None:
-        source, stride, scratch_bytes = Scratch(scratch_bytes), depth, scratch_bytes + left.type.nbytes
+        source, stride = scratch.take(rows * depth), depth
         launches.append(copy_launch(left, group.strides[left], source, team))
-
-    few = next((count for count in range(1, SHORT_TILE + 1) if rows == count), None)
-    if few is None or (storage.is_transposed and depth % storage.chunk):
-        code = product_code.many_rows(target, storage)
-    elif storage.is_transposed:
-        code = product_code.few_rows_by_columns(target, storage, few)
-    else:
-        code = product_code.few_rows_by_rows(target, storage, few)
+    arguments: dict[str, Argument] = {"rows": rows, "depth": depth, "columns": columns}
+    arguments |= {"left": source, "left stride": stride, "result": home, **weights.arguments}
     crew = team.for_work(rows * depth * columns * _PRODUCTS_PER_ELEMENT)
-    arguments = {"rows": rows, "depth": depth, "columns": columns, "tasks": crew.threads}
-    places = {"left": source, "left stride": stride, "result": home, **weights.arguments}
-    launches += [Launch(code, crew.threads, crew, arguments | places), *_chain(group, home, team)]
-    return generated_kernel(group, launches, None, scratch_bytes, weights.packed_bytes, _precision(storage))
+    launches += [*_product(weights.storage, few, depth, columns, arguments, crew, scratch), *_chain(group, home, team)]
+    return generated_kernel(group, launches, None, scratch.size, weights.packed_bytes, _precision(weights.storage))
+
+
+class _ScratchSpace:
+    size = 0
+
+    def take(self, floats: int) -> Scratch:
+        start, self.size = self.size, self.size + floats * FLOAT.itemsize
+        return Scratch(start)
+
+
+def _product(
+    storage: Storage,
+    few: int | None,
+    depth: int,
+    columns: int,
+    arguments: Mapping[str, Argument],
+    team: Team,
+    scratch: _ScratchSpace,
+) -> Iterator[Launch]:
+    def launch(code: Code, team: Team, own: Mapping[str, Argument]) -> Launch:
+        return Launch(code, team.threads, team, {**arguments, **own, "tasks": team.threads})
+
+    target = processor()
+    if few is None:
+        yield launch(many_rows(target, storage), team, {})
+    elif storage.is_transposed:
+        each = few * (depth + LONGEST_RUN)
+        arranged = {"arranged": scratch.take(each * team.threads), "arranged of a thread": each}
+        yield launch(dot_products(target, storage, few), team, arranged)
+    else:
+        parts = _PARTS if depth >= 16 * _PARTS else 1
+        sums = {"sums": scratch.take(parts * few * (columns + panel_width(target))), "parts": parts}
+        yield launch(partial_sums(target, storage, few), team, sums)
+        yield launch(total_sums(target), team.for_work(parts * few * columns), sums)
 
 
 def _precision(storage: Storage) -> str:

@@ -58,12 +58,14 @@ def multiply_panel(
     depth: Vector,
     left: tuple[Pointer, Vector | int],
     panel: tuple[Pointer, Vector | int],
-    store: Callable[[Vector, list[Vector]], None],
+    result: tuple[Pointer, Vector | int],
+    adds: Vector | None = None,
     meanwhile: Callable[[], None] = lambda: None,
 ) -> None:
-    """``left`` and ``panel`` each come with their rows' stride. ``store`` gets a row's number and its products.
+    """Each matrix comes with its rows' stride. Where it ``adds``, the result holds sums to begin with.
 
-    A row's products are the same whichever tile it falls in. ``meanwhile`` is written into the loop, to prefetch.
+    A row's products are the same whichever tile it falls in, and a tile with room to spare repeats the last row.
+    ``meanwhile`` is written into the loop, to prefetch.
     """
     writer, lanes, tall = rows.writer, target.lanes, 6 if target.registers < 32 else 8
     done = writer.variable(writer.constant(0))
@@ -75,12 +77,18 @@ def multiply_panel(
         for first, last, step in (0, whole, _UNROLLED), (whole, depth, 1):
             with writer.loop(first, last, step) as k:
                 here, below = [factor + k for factor in factors], panel[0] + k * panel[1]
-                meanwhile()
+                if step > 1:
+                    meanwhile()
                 for ahead in range(step):
                     add_products(tile, [factor + ahead for factor in here], load_row(below + ahead * panel[1], lanes))
-        for row, sums in enumerate(tile):
-            with writer.when(start + row < rows):
-                store(start + row, [total.get() for total in sums])
+        places = [result[0] + number * result[1] for number in numbers]
+        if adds is not None:
+            with writer.when(adds):
+                for place, sums in zip(places, tile, strict=True):
+                    for total, earlier in zip(sums, load_row(place, lanes), strict=True):
+                        total.set(total.get() + earlier)
+        for place, sums in zip(places, tile, strict=True):
+            store_row(place, [total.get() for total in sums])
         done.set(start + height)
 
     with writer.repeat(lambda: done.get() < rows):

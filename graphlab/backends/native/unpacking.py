@@ -1,4 +1,4 @@
-"""Reads weights in the form that they are stored in, as vectors of float32 with a lane for each column."""
+"""Reads weights in the form that they are stored in, as vectors of float32."""
 
 from __future__ import annotations
 
@@ -7,28 +7,56 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphlab.backends.native.tiles import VECTORS, load_row, transposed_words
+from graphlab.backends.native.tiles import load_row, transposed_words
 from graphlab.backends.native.vectors import FLOAT, Pointer, Vector
 from graphlab.backends.native.writer import Writer
 from graphlab.ir.types import DType
 
 BYTE = np.dtype(np.uint8)
 CHUNK_BYTES = 16
-"""How much of a column is read at a time, if its weights lie side by side."""
+"""If a column's weights lie side by side, they fill whole chunks of this size."""
+LONGEST_RUN = 256
 _EXPONENT, _MANTISSA_BITS = 0x7F800000, 23
 
 
 @dataclass(frozen=True)
 class Levels:
-    """Unsigned integers, with the first in a byte's lowest bits, that stand for ``(level - zero_point) * scale``."""
+    """Unsigned integers, with the first in a byte's lowest bits, that stand for ``(level - zero_point) * scale``.
+
+    Scales and zero points lie as ``(columns, blocks)``. A block has ``2 ** block_shift`` weights.
+    """
 
     bits: int
     run: int
-    """How many in a row are sure to have the same scale."""
+    """The length of a block, or ``LONGEST_RUN`` for any longer one."""
     zero_point: int | DType
     """The one for all blocks, or the dtype in which each block has its own."""
     rounding: DType = FLOAT
     """What a weight is rounded to."""
+
+    def parameters(self, column: Vector, k: Vector) -> list[Pointer]:
+        """Where the scale of a weight lies, and its zero point if that is not a number."""
+        writer = k.writer
+        offset = column * writer.number("blocks") + (k >> writer.number("block_shift"))
+        tables = {"scales": FLOAT} if isinstance(self.zero_point, int) else {"scales": FLOAT, "zeros": self.zero_point}
+        return [writer.pointer(name, dtype) + offset for name, dtype in tables.items()]
+
+    def centred(self, words: Vector, zero_points: Vector | None = None) -> Iterator[Vector]:
+        """Each field of 32-bit words, less its zero point.
+
+        With every bit of the exponent set, one mask turns a field into the float ``2 ** n + level``. So it takes no
+        shift and no conversion, and to subtract ``2 ** n`` plus a whole zero point is exact.
+        """
+        zero_point = self.zero_point if zero_points is None else zero_points.astype(FLOAT)
+        assert isinstance(zero_point, int | Vector)
+        is_whole = zero_points is None or zero_points.dtype == BYTE
+        offsets = {place: 2.0 ** (_MANTISSA_BITS - place) for place in range(0, 16, self.bits)}
+        totals = {place: zero_point + offset for place, offset in offsets.items() if is_whole}
+        for half in words | _EXPONENT, words >> 16 | _EXPONENT:
+            for place, offset in offsets.items():
+                mask = (127 + _MANTISSA_BITS - place) << _MANTISSA_BITS | ((1 << self.bits) - 1) << place
+                raised = (half & mask).view(FLOAT)
+                yield raised - totals[place] if is_whole else raised - offset - zero_point
 
 
 @dataclass(frozen=True)
@@ -39,6 +67,8 @@ class Storage:
     is_transposed: bool
     """Whether the weights of a column lie side by side, as in ``[N, K]``."""
     levels: Levels | None = None
+    is_in_panels: bool = False
+    """Whether it has been copied so that each tile of columns is one block of memory."""
 
     @property
     def bits(self) -> int:
@@ -51,58 +81,35 @@ class Storage:
 
 
 class Panel:
-    """The weights of one tile of columns. ``stride`` is in bytes.
-
-    The scales, and any zero points, lie tile by tile and then block by block. A block has ``2 ** block_shift`` rows.
-    """
+    """The weights of one tile of columns, with a lane for each column. ``stride`` is in bytes."""
 
     def __init__(self, writer: Writer, storage: Storage, lanes: int, tile: Vector, column: Vector) -> None:
-        self.writer, self.storage, self.lanes, self.tile = writer, storage, lanes, tile
+        self.writer, self.storage, self.lanes, self.column = writer, storage, lanes, column
         self.stride = writer.number("weights stride")
         across = self.stride if storage.is_transposed else storage.dtype.itemsize
-        self.start: Pointer = writer.pointer("weights", BYTE) + column * across
+        offset = tile * writer.number("depth") * self.stride if storage.is_in_panels else column * across
+        self.start: Pointer = writer.pointer("weights", BYTE) + offset
 
     def address(self, k: Vector) -> Pointer:
         offset: Vector = k * self.storage.bits >> 3 if self.storage.is_transposed else k * self.stride
         return self.start + offset
 
-    def rows(self, k: Vector) -> Iterator[list[Vector]]:
-        """The chunk of rows that starts at ``k``."""
-        if not self.storage.is_transposed:
-            return iter([load_row(self.address(k).view(self.storage.dtype), self.lanes)])
-        return map(list, zip(*(self.part(k, part) for part in range(VECTORS)), strict=True))
+    def row(self, k: Vector) -> list[Vector]:
+        """Of weights that are not transposed."""
+        return load_row(self.address(k).view(self.storage.dtype), self.lanes)
 
-    def part(self, k: Vector, part: int) -> Iterator[Vector]:
-        """One vector of each row in a chunk, from transposed weights."""
-        words = transposed_words(self.address(k) + self.stride * (part * self.lanes), self.stride, self.lanes)
-        if self.storage.levels:
-            yield from self._dequantized(self.storage.levels, words, k, part)
-        elif self.storage.dtype == FLOAT:
-            yield from (word.view(FLOAT) for word in words)
-        else:
-            halves = (half for word in words for half in (word, word >> 16))
-            yield from (half.astype(np.uint16).widened(self.storage.dtype) for half in halves)
-
-    def parameters(self, name: str, dtype: DType, k: Vector) -> Pointer:
-        block = self.tile * self.writer.number("blocks") + (k >> self.writer.number("block_shift"))
-        offset: Vector = block * (VECTORS * self.lanes)
-        return self.writer.pointer(name, dtype) + offset
-
-    def _dequantized(self, levels: Levels, words: list[Vector], k: Vector, part: int) -> Iterator[Vector]:
-        """One mask turns a level, where it lies in its word, into the float ``2 ** n + level``. So it takes no shift
-        and no conversion, and subtracting ``2 ** n + zero_point`` is exact."""
-        halves = (half | _EXPONENT for word in words for half in (word, word >> 16))
-        fields = ((half, place) for half in halves for place in range(0, 16, levels.bits))
-        for row, (half, place) in enumerate(fields):
-            if row % levels.run == 0:
-                scale = (self.parameters("scales", FLOAT, k + row) + part * self.lanes).load(self.lanes)
-                if not isinstance(levels.zero_point, int):
-                    zero_points = self.parameters("zero_points", levels.zero_point, k + row) + part * self.lanes
-                    zero_point = zero_points.load(self.lanes).astype(FLOAT)
-            power = _MANTISSA_BITS - place
-            raised = (half & ((127 + power) << _MANTISSA_BITS | ((1 << levels.bits) - 1) << place)).view(FLOAT)
-            if isinstance(levels.zero_point, int):
-                centred = raised - (2.0**power + levels.zero_point)
+    def chunk(self, k: Vector, part: Vector) -> Iterator[Vector]:
+        """Of transposed weights: one vector from each of the rows in the chunk that starts at ``k``."""
+        levels, dtype, first = self.storage.levels, self.storage.dtype, part * self.lanes
+        for number, words in enumerate(
+            transposed_words(self.address(k) + self.stride * first, self.stride, self.lanes)
+        ):
+            if levels:
+                if (row := number * 32 // levels.bits) % levels.run == 0:
+                    columns = self.writer.lane_numbers(self.lanes) + (self.column + first)
+                    scales, *zero_points = (table.load() for table in levels.parameters(columns, k + row))
+                yield from ((each * scales).astype(levels.rounding) for each in levels.centred(words, *zero_points))
+            elif dtype == FLOAT:
+                yield words.view(FLOAT)
             else:
-                centred = raised - 2.0**power - zero_point
-            yield (centred * scale).astype(levels.rounding)
+                yield from (half.astype(np.uint16).widened(dtype) for half in (words, words >> 16))

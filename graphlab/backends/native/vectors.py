@@ -210,6 +210,6 @@ class Pointer:
         name = "masked.store" if self.lanes == 1 else "masked.scatter"
         return self.writer.write(f"call void @llvm.{name}({bits.spread(mask.lanes)}, {self}, {mask})")
 
-    def prefetch(self) -> None:
-        """Any address will do, even one past the end of its array."""
-        self.writer.write(f"call void @llvm.prefetch({self}, i32 0, i32 3, i32 1)")
+    def prefetch(self, level: int = 1) -> None:
+        """Into that level of the cache. Any address will do, even one past the end of its array."""
+        self.writer.write(f"call void @llvm.prefetch({self}, i32 0, i32 {4 - level}, i32 1)")

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from graphlab.backends.base import Strides
 from graphlab.backends.native.launch import Argument
-from graphlab.backends.native.unpacking import BYTE, CHUNK_BYTES, Levels, Storage
+from graphlab.backends.native.unpacking import BYTE, CHUNK_BYTES, LONGEST_RUN, Levels, Storage
 from graphlab.backends.native.vectors import FLOAT
 from graphlab.ir.constant import Constant
 from graphlab.ir.node import Value
+from graphlab.ir.pages import small_pages
 from graphlab.ir.types import Array, DType, is_half
 
-_SHORTEST_BLOCK = 8
+_SHORTEST_BLOCK = 16
+_CACHED_BYTES = 4 << 20
+"""Larger transposed weights come from memory about as fast without panels. A tied embedding is not held twice."""
 _WHOLE = 62
 """The shift of a block that is as long as any column."""
 
@@ -24,7 +28,7 @@ _WHOLE = 62
 class Weights:
     storage: Storage
     arguments: Mapping[str, Argument]
-    """What ``unpacking.Panel`` reads."""
+    """What the kernels read."""
     packed_bytes: int = 0
 
 
@@ -40,22 +44,21 @@ def _is_dequantized(constant: Constant) -> bool:
     return constant.recipe is not None and constant.recipe.op in ("dequantize", "dequantize_packed")
 
 
-def weights_of(value: Value, strides: Strides, width: int) -> Weights | None:
-    """Unless a kernel with tiles of ``width`` columns cannot read them."""
+def weights_of(value: Value, strides: Strides, panel_width: int | None) -> Weights | None:
+    """Unless no kernel can read them. Given a ``panel_width``, float32 constants may be copied into such panels."""
     depth, columns = value.type.shape[-2:]
     if not value.constant:
         return _floats(value, FLOAT, (4 * strides[-2], 4 * strides[-1]), depth)
     source, is_transposed, rounding = _source_of(value.constant)
     if source.recipe and source.recipe.op == "dequantize_packed" and is_transposed and source.type.dtype == FLOAT:
-        return _packed(source, rounding, width)
-    if (
-        source.recipe
-        and source.recipe.op == "dequantize"
-        and (found := _dequantized(source, is_transposed, rounding, width))
-    ):
+        return _packed(source, rounding)
+    if source.recipe and source.recipe.op == "dequantize" and (found := _dequantized(source, is_transposed, rounding)):
         return found
     if rounding != FLOAT and source.type.dtype == FLOAT:  # Only the cast has the rounded numbers.
         source, is_transposed = value.constant, False
+    is_worth_panels = not is_transposed or source.type.nbytes <= _CACHED_BYTES
+    if panel_width and source.type.dtype == FLOAT and is_worth_panels:
+        return value.constant.prepared(("panels", panel_width), partial(_panels, panel_width))
     array = source.prepared("host", lambda array: np.require(array, requirements=["C", "A"]))
     array = array.reshape(-1, array.shape[-1]).T if is_transposed else array.reshape(-1, array.shape[-1])
     array = array[:depth, :columns]
@@ -85,6 +88,17 @@ def _source_of(constant: Constant) -> tuple[Constant, bool, DType]:
     return constant, is_transposed, rounding
 
 
+def _panels(width: int, array: Array) -> Weights:
+    matrix = array.reshape(array.shape[-2:])
+    depth, columns = matrix.shape
+    whole, tiles = columns // width, -(-columns // width)
+    panels = small_pages(tiles * depth * width * FLOAT.itemsize).view(FLOAT).reshape(tiles, depth, width)
+    panels[:whole] = matrix[:, : whole * width].reshape(depth, whole, width).swapaxes(0, 1)
+    panels[whole:] = matrix[:, -width:]
+    arguments = {"weights": panels, "weights stride": panels.strides[1]}
+    return Weights(Storage(FLOAT, False, is_in_panels=True), arguments, panels.nbytes)
+
+
 def _floats(home: Argument, dtype: DType, steps: Strides, depth: int) -> Weights | None:
     """``steps`` are the strides in bytes."""
     storage = Storage(dtype, is_transposed=steps[1] != dtype.itemsize)
@@ -93,21 +107,21 @@ def _floats(home: Argument, dtype: DType, steps: Strides, depth: int) -> Weights
     return Weights(storage, {"weights": home, "weights stride": steps[storage.is_transposed]})
 
 
-def _packed(source: Constant, rounding: DType, width: int) -> Weights | None:
+def _packed(source: Constant, rounding: DType) -> Weights | None:
     assert source.recipe is not None
     (packed, scales, zero_points), bits = source.recipe.inputs, source.recipe.attrs["bits"]
     block = packed.type.shape[2] * 8 // bits
     if block < _SHORTEST_BLOCK or block & (block - 1):
         return None
 
-    def prepare(levels: Array) -> Weights:
+    def prepare(levels: Array) -> Weights | None:
         rows = levels.reshape(len(levels), -1)
-        return _quantized(rows, bits, block, scales.array(), zero_points.array(), rounding, width)
+        return _quantized(rows, bits, block, scales.array(), zero_points.array(), rounding)
 
-    return packed.prepared(("native", scales, zero_points, bits, rounding, width), prepare)
+    return packed.prepared(("native", scales, zero_points, bits, rounding), prepare)
 
 
-def _dequantized(source: Constant, is_transposed: bool, rounding: DType, width: int) -> Weights | None:
+def _dequantized(source: Constant, is_transposed: bool, rounding: DType) -> Weights | None:
     """``DequantizeLinear``'s levels are packed as ``MatMulNBits`` has them."""
     assert source.recipe is not None
     levels, *parameters = source.recipe.inputs
@@ -121,7 +135,7 @@ def _dequantized(source: Constant, is_transposed: bool, rounding: DType, width: 
         is_signed, bits = levels.recipe.inputs[0].type.dtype.name == "int4", 4
     shift = (1 << bits - 1) * is_signed
 
-    def prepare(array: Array) -> Weights:
+    def prepare(array: Array) -> Weights | None:
         rows = (array if is_transposed else array.T).view(BYTE) + BYTE.type(shift)
         if bits == 4:
             rows = np.pad(rows, [(0, 0), (0, rows.shape[1] % 2)])
@@ -130,9 +144,9 @@ def _dequantized(source: Constant, is_transposed: bool, rounding: DType, width: 
         shifted = zero_points.astype(np.int16) + shift
         shifted = shifted.astype(BYTE) if shifted.min() >= 0 else shifted
         given = np.broadcast_to(scales, shape), np.broadcast_to(shifted, shape)
-        return _quantized(rows, bits, block or zero_block, *given, rounding, width, is_copy=True)
+        return _quantized(rows, bits, block or zero_block, *given, rounding, is_copy=True)
 
-    return levels.prepared(("native", *parameters, is_transposed, rounding, width), prepare)
+    return levels.prepared(("native", *parameters, is_transposed, rounding), prepare)
 
 
 def _blocks_of(parameter: Constant, axis: int) -> tuple[Array | None, int]:
@@ -161,39 +175,27 @@ def _blocks_of(parameter: Constant, axis: int) -> tuple[Array | None, int]:
 
 
 def _quantized(
-    rows: Array,
-    bits: int,
-    block: int,
-    scales: Array,
-    zero_points: Array,
-    rounding: DType,
-    width: int,
-    is_copy: bool = False,
-) -> Weights:
-    """``rows`` has the bytes of each column, which stay where they are if they fill whole chunks."""
-    columns, chunk = len(rows), 8 * CHUNK_BYTES // bits
-    padding, run = -rows.shape[1] % CHUNK_BYTES, min(block or chunk, chunk)
-    held = np.ascontiguousarray(np.pad(rows, [(0, 0), (0, padding)]) if padding else rows)
-    blocks = max(-(-held.shape[1] * 8 // bits // block) if block else 1, scales.shape[1])
-    tiles = np.minimum(np.arange(0, columns, width), columns - width)[:, None] + np.arange(width)
-
-    def by_tile(parameters: Array, dtype: DType) -> Array:
-        tiled = np.zeros((len(tiles), blocks, width), dtype)
-        tiled[:, : parameters.shape[1]] = parameters[tiles].swapaxes(1, 2)
-        return tiled
-
-    tables, first = {"scales": by_tile(scales, FLOAT)}, zero_points.flat[0]
+    rows: Array, bits: int, block: int, scales: Array, zero_points: Array, rounding: DType, is_copy: bool = False
+) -> Weights | None:
+    """``rows`` has the bytes of each column. They and the scales stay where they are, if they fill whole chunks."""
+    if not (np.isfinite(scales).all() and np.isfinite(zero_points).all()):
+        return None
+    size = rows.shape[1] + -rows.shape[1] % CHUNK_BYTES
+    blocks, first = max(-(-size * 8 // bits // block) if block else 1, scales.shape[1]), zero_points.flat[0]
+    given = {"weights": (rows, size, BYTE), "scales": (scales, blocks, FLOAT)}
     zero_point: int | DType
     if first in range(1 << bits) and (zero_points == first).all():
         zero_point = int(first)
     else:
         zero_point = BYTE if zero_points.dtype == BYTE else FLOAT
-        tables["zero_points"] = by_tile(np.broadcast_to(zero_points, scales.shape), zero_point)
-    numbers = {
-        "weights stride": held.shape[1],
-        "blocks": blocks,
-        "block_shift": block.bit_length() - 1 if block else _WHOLE,
-    }
-    copied = sum(table.nbytes for table in tables.values()) + held.nbytes * (is_copy or held is not rows)
-    storage = Storage(BYTE, True, Levels(bits, run, zero_point, rounding))
-    return Weights(storage, {"weights": held, **tables, **numbers}, copied)
+        given["zeros"] = zero_points, blocks, zero_point
+    tables = {name: _widened(*parts) for name, parts in given.items()}
+    copied = sum(table.nbytes for name, table in tables.items() if is_copy or table is not given[name][0])
+    numbers = {"weights stride": size, "blocks": blocks, "block_shift": block.bit_length() - 1 if block else _WHOLE}
+    levels = Levels(bits, min(block or LONGEST_RUN, LONGEST_RUN), zero_point, rounding)
+    return Weights(Storage(BYTE, True, levels), {**tables, **numbers}, copied)
+
+
+def _widened(table: Array, width: int, dtype: DType) -> Array:
+    table = np.pad(table, [(0, 0), (0, width - table.shape[1])]) if table.shape[1] < width else table
+    return np.require(table, dtype, ["C", "A"])

@@ -157,7 +157,7 @@ class Writer:
         self.write(f"ret {status}\n{self._label()}:")
 
     def source(self) -> str:
-        head = "define i32 @kernel(ptr %arguments, i64 %first, i64 %last, i64 %thread) nounwind {"
+        head = "define i32 @kernel(ptr %arguments, i64 %first, i64 %last, i64 %thread) nounwind alignstack(64) {"
         return "\n".join([head, *self._entry, *self._lines, "ret i32 0", "}"])
 
     def finish(self, target: Processor | None = None) -> Code:

@@ -112,7 +112,7 @@ def test_a_masked_nan_stays_out_of_relus_gradient():
 def test_weights_are_packed_once_for_all_lengths(rng, monkeypatch):
     packed, pack = [], ConstantWeights._pack
     monkeypatch.setattr(ConstantWeights, "_pack", lambda *given: packed.append(1) or pack(*given))
-    w, scale = weight(rng, 12, 80), weight(rng, 12)  # Wider ones are read as they lie, by a generated kernel.
+    w, scale = weight(rng, 12, 80), weight(rng, 12)  # Wider ones may go to a generated kernel.
     graph = graph_of(lambda x: x @ w.T * scale, np.zeros((1, 128, 80), np.float32))
     graph.resizable = True
     plan = Plan(graph, get_backend("onednn"))
