@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -35,13 +36,14 @@ class Constant:
     packed occupies memory in its first and last forms alone.
     """
 
-    __slots__ = ("__weakref__", "_array", "_prepared", "depth", "recipe", "type")
+    __slots__ = ("__weakref__", "_array", "_computed", "_prepared", "depth", "recipe", "type")
 
     def __init__(self, type: TensorType, array: Array | None = None, recipe: Recipe | None = None) -> None:
         self.type = type
         self.recipe = recipe
         self.depth: int = 1 + max((source.depth for source in recipe.inputs), default=0) if recipe else 0
         self._array = array
+        self._computed: dict[Constant, Array] | None = None
         self._prepared: dict[Hashable, Any] = {}
 
     @staticmethod
@@ -68,7 +70,17 @@ class Constant:
 
     def array(self) -> Array:
         """The value, as a NumPy array that must not be written to."""
-        return self._array if self._array is not None else self._compute({})
+        computed = self._computed
+        return self._array if self._array is not None else self._compute({} if computed is None else computed)
+
+    @contextmanager
+    def computed_once(self) -> Iterator[None]:
+        """Keep the array, if it is asked for, until the block ends."""
+        try:
+            self._computed = {}
+            yield
+        finally:
+            self._computed = None
 
     def _compute(self, computed: dict[Constant, Array]) -> Array:
         if self._array is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -76,9 +77,10 @@ def convolution(builder: KernelBuilder, node: Node) -> Kernel:
         bias_shape=(shape[1],),
         create=create,
     )
-    if source_of(builder, node).dtype == FLOAT and (is_transposed or any(map(any, window.pads))):
-        builder.require_finite(node.inputs[1])  # oneDNN skips the padding, where NumPy multiplies by zero.
-    return finish_product(builder, product)
+    with weights.computed_once() if (weights := node.inputs[1].constant) else nullcontext():
+        if source_of(builder, node).dtype == FLOAT and (is_transposed or any(map(any, window.pads))):
+            builder.require_finite(node.inputs[1])  # oneDNN skips the padding, where NumPy multiplies by zero.
+        return finish_product(builder, product)
 
 
 def weight_gradient(builder: KernelBuilder, node: Node) -> Kernel:
