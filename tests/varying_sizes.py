@@ -26,6 +26,8 @@ def call_at_sizes(graph, calls, backend=None):
     served = []
     for number, inputs in enumerate(calls):
         feeds, built = feeds_for(graph, inputs), plan._built
+        for stretches in plan.sized.stretches.values() if number % 4 == 1 else ():
+            stretches[0].free_frames()  # A second frame, such as another thread's, is bound after planning is over.
         before = [array.tobytes() for array in feeds.values()]
         found = _outcome(lambda feeds=feeds: plan.compute(feeds, (1, 2)))
         assert found == _outcome(lambda feeds=feeds: _for_one_size(reference, feeds)), f"call {number} differs"

@@ -185,7 +185,7 @@ def _method(function: Callable[[Terms, Terms], Any], reflected: bool = False) ->
 
 
 def revealing(self: Size, *_: Any, **__: Any) -> NoReturn:
-    give_up("the number itself is needed")
+    give_up("it is planned for the very number that a size is")
 
 
 class Size:

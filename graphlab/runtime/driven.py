@@ -20,7 +20,8 @@ from graphlab.ops.tensor import Tensor, constant
 from graphlab.passes.lower import Keys, Lowering
 
 if TYPE_CHECKING:
-    from graphlab.runtime.plan import Feeds, Plan, Run
+    from graphlab.runtime.plan import Feeds, Plan
+    from graphlab.runtime.run import Run
 
 
 def stream_in_body(stream: tuple[int, int], holder: Node, number: int, counter: int) -> tuple[int, int]:

@@ -208,7 +208,7 @@ def test_what_cannot_be_sized_says_why_and_is_seldom_tried_again(monkeypatch):
     )
     plan, served = call_at_sizes(gl.load(model_of(body)), [[floats(length, 4)] for length in range(2, 42)], "numpy")
     assert not any(served) and len(attempts) <= 2
-    assert plan.sized.refusal.startswith("Slice 'cut': ")
+    assert "cut makes each new size cost a plan of its own" in gl.partition(plan, [floats(3, 4)]).why("cut")
 
 
 def test_a_merged_decoder_is_sized_on_its_cache_branch(backend):
@@ -269,3 +269,32 @@ def test_an_interrupt_leaves_the_next_call_right(backend, earlier):
     total = interrupted(-1)
     for moment in range(0, total, total // 25):
         interrupted(moment)
+
+
+@pytest.mark.parametrize("dtype", ["float", "float16"])
+def test_attention_that_is_not_one_step_is_sized_too(backend, dtype):
+    model = parse(f"""g ({dtype}[2, 3, 1, 20] q, {dtype}[2, 3, N, 20] k, {dtype}[1, 3, N, 5] v)
+        => ({dtype}[A, B, C, D] y) {{
+        kt = Transpose<perm = [0, 1, 3, 2]>(k) s = MatMul(q, kt) capped = Tanh(s) w = Softmax(capped) y = MatMul(w, v)
+    }}""")
+    calls = [[floats(2, 3, 1, 20), floats(2, 3, n, 20), floats(1, 3, n, 5)] for n in (6, 7, 8, 9, 10, 1, 2000)]
+    plan, served = call_at_sizes(gl.load(model), calls)
+    assert served[3] and served[4], plan.sized.refusal
+    for q, k, v in calls:
+        weights = np.exp(np.tanh(q.astype(float) @ k.swapaxes(2, 3)))
+        expected = weights / weights.sum(-1, keepdims=True) @ v
+        np.testing.assert_allclose(plan([q, k, v])[0], expected, atol=1e-5 if dtype == "float" else 5e-3)
+
+
+def test_the_standards_attention_is_sized_by_its_cache(backend):
+    def arrays(past):
+        new, cache = floats(1, 2, 1, 16), floats(1, 2, past, 16)
+        return [floats(1, 4, 1, 16), new, -new, floats(1, past + 1), cache, 2 * cache]
+
+    model, inputs = one_node("Attention", arrays(3), outputs=3, opset=23)
+    for value in model.graph.input:
+        value.type.tensor_type.ClearField("shape")
+    calls = [dict(zip(inputs, arrays(past), strict=True)) for past in range(20, 27)]
+    plan, served = call_at_sizes(gl.load(model), calls)
+    assert all(served[3:]), plan.sized.refusal
+    assert_same_outputs(plan(calls[-1]), in_onnxruntime(model, calls[-1]))

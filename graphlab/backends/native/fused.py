@@ -89,6 +89,22 @@ def copy_launch(source: Value, strides: Strides, target: Argument, team: Team) -
     return _launch([load], [0], tensors, shape, [(axis, False) for axis in range(len(shape))], team)
 
 
+def row_products_launch(node: Node, strides: Mapping[Value, Strides], target: Argument, team: Team) -> Launch:
+    """A ``matmul`` as sums of elementwise products, into row-major order. It suits one row for each matrix."""
+    (left, right), result = node.inputs, node.outputs[0].type
+    a, b = (_stretched(value.type.shape, strides[value], result.ndim) for value in node.inputs)
+    tensors = [
+        _Tensor(left, result.dtype, (*a[:-1], 0, a[-1])),
+        _Tensor(right, result.dtype, (*b[:-2], 0, b[-1], b[-2])),
+        _Tensor(target, result.dtype, (*row_major(result.shape), 0)),
+    ]
+    loads = [Expression("load", (), result.dtype, attrs=(("operand", number),)) for number in (0, 1)]
+    expressions = [*loads, Expression("multiply", (0, 1), result.dtype), Expression("sum", (2,), result.dtype, True)]
+    *outer, columns, depth = ((axis, axis == result.ndim) for axis in range(result.ndim + 1))
+    order = [*outer, depth, columns] if b[-1] == 1 else [*outer, columns, depth]
+    return _launch(expressions, [3], tensors, (*result.shape, left.type.shape[-1]), order, team)
+
+
 def _shape_of(nodes: Sequence[Node]) -> Shape:
     values = [(node.inputs if node.op in ROW_OPERATORS else node.outputs)[0] for node in nodes]
     rank = max(value.type.ndim for node in nodes for value in (*node.inputs, *node.outputs))

@@ -9,7 +9,7 @@ from itertools import groupby, pairwise
 from graphlab.backends.base import Declined, Group, Kernel, row_major
 from graphlab.backends.native.code import Code
 from graphlab.backends.native.dot_code import dot_products
-from graphlab.backends.native.fused import copy_launch, fused_launches
+from graphlab.backends.native.fused import copy_launch, fused_launches, row_products_launch
 from graphlab.backends.native.launch import Argument, Launch, Scratch, generated_kernel
 from graphlab.backends.native.processor import processor
 from graphlab.backends.native.product_code import many_rows, partial_sums, total_sums
@@ -108,3 +108,17 @@ def _chain(group: Group, home: Argument, team: Team) -> Iterator[Launch]:
             yield from fused_launches(nodes, nodes[-1].outputs, strides, team, homes)
         elif nodes[0].outputs[0].type.dtype != FLOAT:
             raise Declined("a generated product cannot reshape 8-bit levels inside its step")
+
+
+def row_products_kernel(group: Group, team: Team) -> Kernel | None:
+    """For one row with each of several matrices, as in a token's attention where that is not one step.
+
+    Unlike oneDNN's kernel, it takes the length of a cache as an argument.
+    """
+    head, (result,) = group.nodes[0], group.outputs
+    left, right = head.inputs
+    is_batch = not right.constant and math.prod(right.type.shape[:-2]) != 1
+    if not (is_batch and left.type.shape[-2] == 1 and result.type.dtype == FLOAT):
+        return None
+    launch = row_products_launch(head, group.strides, result, team)
+    return generated_kernel(group, [launch, *_chain(group, result, team)])

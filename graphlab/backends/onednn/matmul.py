@@ -12,7 +12,7 @@ import numpy as np
 from graphlab.backends.base import Declined, Group, Kernel
 from graphlab.backends.native.attention import attention_kernel
 from graphlab.backends.native.processor import processor
-from graphlab.backends.native.product import product_kernel
+from graphlab.backends.native.product import product_kernel, row_products_kernel
 from graphlab.backends.native.weights import is_compact
 from graphlab.backends.onednn.buffers import Buffer
 from graphlab.backends.onednn.builder import KernelBuilder
@@ -50,15 +50,21 @@ def attention(builder: KernelBuilder, node: Node) -> Kernel:
     return replace(attention_kernel(builder.group, current_team()), backend="onednn")
 
 
-def _is_quicker_generated(group: Group, node: Node) -> bool:
-    """With AVX-512, oneDNN packs float32 weights once, and reaches the peak on all but a few rows."""
-    if node.op != "matmul" or node is not group.nodes[0]:
-        return False
+def _can_be_generated(group: Group, node: Node) -> bool:
     try:
-        lanes = processor().lanes
+        processor()
     except Declined:
         return False
-    return lanes < 16 or is_compact(node.inputs[1]) or math.prod(node.inputs[0].type.shape[:-1]) <= _FEW_ROWS
+    return node.op == "matmul" and node is group.nodes[0]
+
+
+def _is_quicker_generated(group: Group, node: Node) -> bool:
+    """With AVX-512, oneDNN packs float32 weights once, and reaches the peak on all but a few rows."""
+    if not _can_be_generated(group, node):
+        return False
+    return (
+        processor().lanes < 16 or is_compact(node.inputs[1]) or math.prod(node.inputs[0].type.shape[:-1]) <= _FEW_ROWS
+    )
 
 
 def matmul(builder: KernelBuilder, node: Node) -> Kernel:
@@ -66,6 +72,8 @@ def matmul(builder: KernelBuilder, node: Node) -> Kernel:
     if builder.group.outputs[0].type.dtype == INT32:
         return _exact_integer_matmul(builder, node)
     if _is_quicker_generated(builder.group, node) and (kernel := product_kernel(builder.group, current_team())):
+        return replace(kernel, backend="onednn")
+    if _can_be_generated(builder.group, node) and (kernel := row_products_kernel(builder.group, current_team())):
         return replace(kernel, backend="onednn")
     if node.inputs[1].type.nbytes > LARGEST:
         raise Declined(TOO_LARGE)

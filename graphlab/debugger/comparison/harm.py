@@ -21,7 +21,8 @@ from graphlab.ops.builder import current_site
 from graphlab.ops.registry import Composite, Primitive
 from graphlab.ops.resources import Context
 from graphlab.ops.tensor import Tensor, active_builder
-from graphlab.runtime.plan import Plan, Run
+from graphlab.runtime.plan import Plan
+from graphlab.runtime.run import Run
 
 Key = TypeVar("Key", bound=Hashable)
 Place: TypeAlias = tuple[Value, Node | None]

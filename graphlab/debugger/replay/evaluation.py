@@ -16,7 +16,8 @@ from graphlab.ops.stream import current_stream
 from graphlab.passes.lower import Options
 from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.driven import stream_in_body
-from graphlab.runtime.plan import Plan, Run
+from graphlab.runtime.plan import Plan
+from graphlab.runtime.run import Run
 
 _POOLED_BYTES = 1 << 18
 

@@ -26,7 +26,8 @@ from graphlab.ir.node import Node, Origin, Value
 from graphlab.ir.types import Array, TensorType
 from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.driven import Driven
-from graphlab.runtime.plan import Feeds, Plan, Run
+from graphlab.runtime.plan import Feeds, Plan
+from graphlab.runtime.run import Run
 
 T = TypeVar("T")
 _IN_HAND = 32

@@ -23,7 +23,8 @@ from graphlab.ops import core
 from graphlab.ops.tensor import Tensor, active_builder
 from graphlab.passes.lower import Options
 from graphlab.runtime.cache import RecentCache
-from graphlab.runtime.plan import Plan, check_heads
+from graphlab.runtime.plan import Plan
+from graphlab.runtime.run import check_heads
 
 _PROBE = Value("probe", TensorType((), np.float32))
 """An input of zero. Added to a value, it makes the backward pass compute that value's gradient."""

@@ -18,7 +18,7 @@ from graphlab.ir.types import Array, TensorType
 from graphlab.passes.lower import Lowered
 from graphlab.runtime.driven import Driven
 from graphlab.runtime.frame import Frame
-from graphlab.runtime.plan import Run
+from graphlab.runtime.run import Run
 
 T = TypeVar("T")
 

@@ -167,6 +167,9 @@ def partition_by_plan(plan: Plan, inputs: Any) -> Partition:
     stepless = [node for node in position if node not in steps and not node.bodies]
     idle = {node: source for node in stepless if (source := idleness.passed_on(node)) or idleness.is_folded(node)}
     kept = [_with_idle_members(subgraph, idle, position) for subgraph in kept]
+    unsized, reason = (plan.sized and plan.sized.refusal) or (None, "")
+    if unsized:
+        reasons.setdefault(unsized, []).append(f"{unsized.label} makes each new size cost a plan of its own: {reason}")
     edges = {
         (producer, consumer): _edge_reason(producer, consumer, reasons, placed, steps)
         for consumer in position

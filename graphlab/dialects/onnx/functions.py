@@ -13,6 +13,7 @@ from typing import Any
 from graphlab.dialects.onnx.definition import NEWEST, onnx_op
 from graphlab.ir.errors import UnsupportedError
 from graphlab.ir.graph import Graph
+from graphlab.ir.types import PartialType
 from graphlab.ops import core
 from graphlab.ops.control import Inliner
 from graphlab.ops.core import Tensor
@@ -34,6 +35,8 @@ NAMES = (
     "SwiGLU",
     "Unpack",
 )
+_FOR_ANY_SIZES = {"Attention", "GeGLU", "RotaryEmbedding", "SwiGLU"}
+"""Their bodies depend on ranks and element types alone, so a decoder's serve every length of its cache."""
 
 
 def _follow(graph: Graph, inputs: Sequence[Tensor | None], counter: Tensor | None = None) -> list[Tensor]:
@@ -55,7 +58,10 @@ def _follow(graph: Graph, inputs: Sequence[Tensor | None], counter: Tensor | Non
 def _by_definition(name: str, *inputs: Tensor | None, opset: int = NEWEST, **attrs: Any) -> list[Tensor]:
     from graphlab.dialects.onnx.standard import function_graph
 
-    types = tuple(None if tensor is None else tensor.type for tensor in inputs)
+    def described(x: Tensor) -> PartialType:
+        return PartialType((None,) * x.ndim if name in _FOR_ANY_SIZES else x.shape, x.dtype)
+
+    types = tuple(None if tensor is None else described(tensor) for tensor in inputs)
     graph = function_graph(name, opset, tuple(attrs.items()), types, core.output_count())
     return _follow(graph, [tensor for tensor in inputs if tensor is not None])
 

@@ -12,12 +12,12 @@ from graphlab.dialects.onnx.translation import NameScope, Translation
 from graphlab.ir.errors import OperatorError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
-from graphlab.ir.types import TensorType
+from graphlab.ir.types import PartialType
 
 
 @lru_cache(128)
 def function_graph(
-    name: str, opset: int, attrs: tuple[tuple[str, Any], ...], types: tuple[TensorType | None, ...], outputs: int
+    name: str, opset: int, attrs: tuple[tuple[str, Any], ...], types: tuple[PartialType | None, ...], outputs: int
 ) -> Graph:
     """The body of the operator ``name``, for a node with these attributes, input types and number of outputs."""
     opset = min(opset, onnx.defs.onnx_opset_version())
@@ -36,14 +36,14 @@ def function_graph(
     return Graph(space.nodes, filter(None, arguments), [space.values[item] for item in call.output])
 
 
-def _body(schema: Any, opset: int, call: onnx.NodeProto, types: tuple[TensorType | None, ...]) -> Any:
+def _body(schema: Any, opset: int, call: onnx.NodeProto, types: tuple[PartialType | None, ...]) -> Any:
     versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
     version = max((version for version in versions if version <= opset), default=min(versions))
     if not schema.has_context_dependent_function:
         return schema.get_function_with_opset_version(version)
     described = [
         helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(type.dtype), type.shape)
-        if type
+        if type and type.dtype
         else onnx.TypeProto()
         for type in types
     ]

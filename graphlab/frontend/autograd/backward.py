@@ -27,7 +27,7 @@ from graphlab.ir.node import Body, Port, Value
 from graphlab.ir.types import kind_of
 from graphlab.ops.backward import BACKWARD
 from graphlab.runtime.cache import RecentCache
-from graphlab.runtime.plan import Run
+from graphlab.runtime.run import Run
 
 _LONGEST_SEGMENT = 256
 """A long tape mostly repeats itself, so its segments share a few plans."""

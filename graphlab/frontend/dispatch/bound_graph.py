@@ -18,7 +18,8 @@ from graphlab.ir.graph import Graph
 from graphlab.ir.types import Array
 from graphlab.passes.lower import Options
 from graphlab.runtime.cache import RecentCache
-from graphlab.runtime.plan import Plan, Run
+from graphlab.runtime.plan import Plan
+from graphlab.runtime.run import Run
 from graphlab.runtime.stretch import Stretch
 
 _FIRST_PATIENCE = 8

@@ -29,7 +29,7 @@ from graphlab.ir.graph import Graph
 from graphlab.ir.types import kind_of
 from graphlab.ops.stream import current_stream
 from graphlab.runtime.cache import RecentCache
-from graphlab.runtime.plan import Run
+from graphlab.runtime.run import Run
 from graphlab.runtime.stretch import Stretch
 
 _MOST_VERSIONS = 4

@@ -18,7 +18,7 @@ from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
 from graphlab.ir.types import Array, TensorType
 from graphlab.passes.infer import infer
-from graphlab.runtime.plan import Run
+from graphlab.runtime.run import Run
 
 
 class Executor:

@@ -13,7 +13,7 @@ import numpy as np
 
 from graphlab.ir.constant import Constant
 from graphlab.ir.errors import GraphlabError
-from graphlab.ir.node import Value
+from graphlab.ir.node import Node, Value
 from graphlab.ir.process import collector_paused
 from graphlab.ir.sizes import Sizing, Unsizable
 from graphlab.ir.spans import has_sizes
@@ -42,10 +42,10 @@ def record_of(feeds: Feeds) -> Record:
 
 
 class SizedPlanner:
-    """Threads may share it. ``refusal`` says why the last attempt to plan with sizes failed, if it did."""
+    """Threads may share it. ``refusal`` says where and why the last attempt to plan with sizes failed, if it did."""
 
     def __init__(self) -> None:
-        self.refusal: str | None = None
+        self.refusal: tuple[Node | None, str] | None = None
         self.stretches: dict[Hashable, list[SizedStretch]] = {}
         self._history: tuple[Record, ...] = ()
         self._recent: deque[list[int]] = deque(maxlen=16)
@@ -96,10 +96,7 @@ class SizedPlanner:
             found = next(_accepting(known.get(key, ()), numbers), None)
             if found is None:
                 made = self._attempt(plan, call, given, before, is_new)
-                with self._lock:
-                    known[key] = [made, *known.pop(key, ())][:_MOST_STRETCHES]
-                    if len(known) > _MOST_STRETCHES:
-                        del known[next(iter(known))]
+                self._keep(known, key, made)
                 found, is_new = next(_accepting([made], numbers)), True
             stretch, values = found
             if stretch.has_numpy_steps and stretch.symbols and not before and self._is_frequent(call):
@@ -118,14 +115,16 @@ class SizedPlanner:
         if self._fruitless and not is_new and numbers != list(self._history[-1].numbers().values()):
             self._fruitless = self._wait = 0
         self._history = (*self._history[-2:], call)
-        fresh, results = set(stretch.fresh), {}
-        for value, core, array in zip(lowered.results, stretch.program.graph.output_values, outputs, strict=False):
-            results[value] = core, array
-        returned = []
-        for core, array in map(results.__getitem__, plan.outputs):
-            returned.append(array if core in fresh else np.array(array, order="C"))
-            fresh.discard(core)
-        return returned
+        return stretch.handed_over(outputs, plan.outputs)
+
+    def _keep(self, known: dict[Hashable, list[SizedStretch]], key: Hashable, made: SizedStretch) -> None:
+        """All but the two latest for a key lose their frames, which are quick to bind again."""
+        with self._lock:
+            known[key] = [made, *known.pop(key, ())][:_MOST_STRETCHES]
+            for older in known[key][2:]:
+                older.free_frames()
+            if len(known) > _MOST_STRETCHES:
+                del known[next(iter(known))]
 
     def _is_frequent(self, call: Record) -> bool:
         self._recent.append(call.dimensions)
@@ -153,7 +152,7 @@ class SizedPlanner:
     def _refuse(self, error: Exception, reason: str | None = None) -> None:
         reason = reason or str(error.__cause__ or (error.message if isinstance(error, GraphlabError) else error))
         node = error.node if isinstance(error, GraphlabError) else None
-        self.refusal = f"{node.title}: {reason}" if node else reason
+        self.refusal = node, reason
         self._fruitless += 1
         self._wait = 4**self._fruitless
 

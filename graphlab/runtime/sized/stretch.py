@@ -5,11 +5,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Hashable, Sequence
 
+import numpy as np
+
 from graphlab.backends.base import Backend, row_major
 from graphlab.ir.node import Value
 from graphlab.ir.origins import blame
 from graphlab.ir.sizes import Size, Sizing, Terms, Unsizable, evaluate, give_up, symbol_values, terms_of
 from graphlab.ir.spans import has_sizes
+from graphlab.ir.types import Array
 from graphlab.ops.sized_constants import SizedConstant
 from graphlab.passes.lower import Lowered
 from graphlab.passes.prune import prune
@@ -64,6 +67,18 @@ class SizedStretch:
     def give_back(self, frame: SizedFrame) -> None:
         frame.forget()
         self._idle.append(frame)
+
+    def free_frames(self) -> None:
+        self._idle.clear()
+
+    def handed_over(self, outputs: Sequence[Array], wanted: Sequence[Value]) -> list[Array]:
+        """An array of the caller's own for each of the user's values. A fresh one needs no copy, the first time."""
+        pairs = zip(self.program.graph.output_values, outputs, strict=True)
+        results, fresh, arrays = dict(zip(self.lowered.results, pairs, strict=False)), set(self.fresh), []
+        for core, array in map(results.__getitem__, wanted):
+            arrays.append(array if core in fresh else np.array(array, order="C"))
+            fresh.discard(core)
+        return arrays
 
     @staticmethod
     def operands(step: Step) -> list[Value]:
