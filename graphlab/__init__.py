@@ -14,6 +14,7 @@ from graphlab.ir import supplied
 
 if TYPE_CHECKING:  # For editors. At run time, each name is imported when it is first used.
     from graphlab import autograd, nd, random, sym
+    from graphlab.api.autocasting import autocast
     from graphlab.api.checking import compare, profile, ranges, shrink, sweep
     from graphlab.api.compiling import partition, resources, unroll
     from graphlab.api.debugging import debug, find_nan
@@ -51,6 +52,7 @@ _HOMES = {
     "api.running": "compile load run",
     "api.compiling": "partition resources unroll",
     "api.quantizing": "quantize",
+    "api.autocasting": "autocast",
     "api.debugging": "debug find_nan",
     "api.checking": "compare profile ranges shrink sweep",
     "api.showing": "save_html show",
@@ -70,10 +72,10 @@ _HOMES = {
 _MODULES = ("autograd", "nd", "onnx_backend", "random", "sym", "widgets")
 _NAMES = {name: home for home, names in _HOMES.items() for name in names.split()}
 __all__ = [
-    "Graph", "GraphlabError", "Request", "Selector", "ShapeError", "TensorType", "asarray", "autograd", "compare",
-    "compile", "cpu", "debug", "find_nan", "gpu", "hybridize", "load", "nd", "partition", "profile", "quantize",
-    "random", "ranges", "record", "register_op", "resources", "run", "save_html", "scope", "show", "shrink", "sweep",
-    "sym", "trace", "unroll",
+    "Graph", "GraphlabError", "Request", "Selector", "ShapeError", "TensorType", "asarray", "autocast", "autograd",
+    "compare", "compile", "cpu", "debug", "find_nan", "gpu", "hybridize", "load", "nd", "partition", "profile",
+    "quantize", "random", "ranges", "record", "register_op", "resources", "run", "save_html", "scope", "show", "shrink",
+    "sweep", "sym", "trace", "unroll",
 ]  # fmt: skip
 
 

@@ -19,7 +19,8 @@ from graphlab.debugger.comparison.metrics import as_metric
 from graphlab.debugger.comparison.result import Comparison
 from graphlab.debugger.comparison.sides import Reference, Side
 from graphlab.debugger.comparison.verdict import compare_with
-from graphlab.debugger.precision.ranges import Ranges, measure_ranges
+from graphlab.debugger.precision.measuring import measure_ranges
+from graphlab.debugger.precision.ranges import Ranges
 from graphlab.debugger.replay.snapshot import Snapshot
 from graphlab.debugger.reports.profile import Profile, profile_plan
 from graphlab.debugger.shrinking.search import smallest_failing
@@ -115,15 +116,25 @@ def shrink(graph: Any, inputs: Any, fails: Callable[[Graph, dict[str, Array]], A
     return smallest_failing(graph, feeds_for(graph, inputs), fails)
 
 
-def ranges(graph: Any, batches: Iterable[Any], *, backend: str | None = None, training: bool | None = None) -> Ranges:
+def ranges(
+    graph: Any,
+    batches: Iterable[Any],
+    *,
+    backward: bool = False,
+    backend: str | None = None,
+    training: bool | None = None,
+) -> Ranges:
     """Every tensor's range over ``batches``, an iterable of inputs, in one pass.
 
+    With ``backward`` it covers the gradients of the sum of the outputs too.
+
     >>> import graphlab as gl
-    >>> y = gl.sym.sqrt(gl.sym.square(gl.sym.var("x"), name="square"))
+    >>> y = gl.sym.sqrt(gl.sym.square(gl.sym.var("x"), name="square"), name="root")
     >>> gl.ranges(y, [{"x": [1.0]}, {"x": [300.0]}]).unsafe("float16")
-    [<Range of square 'square'>]
+    [<Range of square 'square'>, <Range of sqrt 'root'>]
     """
-    return measure_ranges(as_plan(graph, backend, training), batches)
+    plan = as_plan(graph, backend, training)
+    return measure_ranges(plan, batches, [None] * len(plan.outputs) if backward else None)
 
 
 def profile(

@@ -10,6 +10,7 @@ from typing import Any
 from graphlab.api.arguments import as_plan
 from graphlab.debugger.comparison.metrics import as_metric
 from graphlab.debugger.precision import quantizing
+from graphlab.debugger.precision.ranges import Range
 from graphlab.debugger.precision.sparing import require_budget
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
@@ -60,10 +61,7 @@ def quantize(
     if not (isinstance(percentile, Real) and 0 < percentile <= 100):
         raise InputError(f"percentile must be above 0 and at most 100, not {percentile!r}")
     plan = as_plan(graph, backend, training)
-    if isinstance(exclude, str) or not isinstance(exclude, Iterable):
-        exclude = [] if exclude is None else [exclude]
-    places = [place for item in exclude for place in getattr(item, "mended_at", ()) or [item]]
-    excluded = {node for item in places for node in _excluded(plan.graph, item)}
+    excluded = excluded_nodes(plan.graph, exclude)
     scheme: Callable[..., Scheme] = partial(FourBits, block_size=int(block_size))
     if weight_bits != 4:
         limit = 2 ** (weight_bits - 1) - 1 if weight_bits else plan.backend.int8_weight_limit
@@ -76,10 +74,20 @@ def _require_among(option: str, given: Any, choices: Sequence[Any]) -> None:
         raise InputError(f"{option} must be one of {', '.join(map(repr, choices))}, not {given!r}")
 
 
+def excluded_nodes(graph: Graph, exclude: Any) -> set[Node]:
+    """The nodes that an ``exclude`` argument stands for."""
+    if isinstance(exclude, str) or not isinstance(exclude, Iterable):
+        exclude = [] if exclude is None else [exclude]
+    places = [place for item in exclude for place in getattr(item, "mended_at", ()) or [item]]
+    return {node for item in places for node in _excluded(graph, item)}
+
+
 def _excluded(graph: Graph, item: Any) -> list[Node]:
     """The node that ``item`` stands for, and all inside it. A node of a quantized copy stands for its origin,
-    and a parameter for its readers.
+    and a parameter, or the range of an input, for its readers.
     """
+    if isinstance(item, Range) and item.node is None:
+        return list(item.value.consumers)
     item = getattr(item, "node", item)
     if isinstance(item, str) and item in graph.params and not graph.find(item):
         return list(graph.value(item).consumers)

@@ -76,11 +76,16 @@ def ranges_view(subject: Subject, settings: Settings) -> View:
     ranges = subject.result
     if not isinstance(ranges, Ranges):
         raise InputError("This view shows the result of gl.ranges.")
-    hazards = {row: row.hazard(settings.dtype) for row in (*ranges.inputs, *ranges.rows)}
+    hazards = {
+        row: row.hazard(settings.dtype) for row in (*ranges.unsafe(settings.dtype), *ranges.inputs, *ranges.rows)
+    }
     told = (row for row in hazards if not is_telling(row.value, subject.types, settings.hidden))
-    rows = sorted(told, key=lambda row: (not hazards[row], not is_float(row.dtype), -row.distribution.peak))
-    unsafe: dict[Node | Value, str] = {row.node or row.value: hazard for row, hazard in hazards.items() if hazard}
-    peaks = {row.node: row.distribution.peak for row in reversed(rows) if row.node and is_float(row.dtype)}
+    rows = sorted(told, key=lambda row: () if hazards[row] else (not is_float(row.dtype), -row.distribution.peak))
+    unsafe: dict[Node | Value, str] = {}
+    for row in ranges.unsafe(settings.dtype):
+        unsafe.setdefault(row.node or row.value, hazards[row] or "")
+    forward = sorted((row for row in rows if row.phase == "forward"), key=lambda row: -row.distribution.peak)
+    peaks = {row.node: row.distribution.peak for row in reversed(forward) if row.node and is_float(row.dtype)}
     overlay = Overlay(
         dict.fromkeys(unsafe, "error"),
         {node: hazard.partition(":")[0] for node, hazard in unsafe.items()},

@@ -136,7 +136,8 @@ def _overall(subject: Subject, value: Value | None) -> Range | None:
     """Its range over all batches and iterations, if that is what is on show."""
     if not isinstance(ranges := subject.result, Ranges) or value is None:
         return None
-    return subject.remembered("ranges", lambda: {row.value: row for row in (*ranges.inputs, *ranges.rows)}).get(value)
+    rows = (row for row in (*ranges.inputs, *ranges.rows) if row.phase == "forward")
+    return subject.remembered("ranges", lambda: {row.value: row for row in rows}).get(value)
 
 
 def _compared(subject: Subject, settings: Settings, value: Value) -> dict[str, Any] | None:

@@ -1,15 +1,43 @@
-"""Finds the nodes that float16 would spoil through an input or a weight, however small their own results are."""
+"""Finds the nodes that float16 would spoil through what they read, however small their own results are."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 
 from graphlab.debugger.replay.watching import Sighting
-from graphlab.ir.errors import GraphlabError
+from graphlab.ir.errors import GraphlabError, UnsupportedError
 from graphlab.ir.node import Value
 from graphlab.ir.types import Array, is_float
+from graphlab.passes.half.hazards import finite_peak, value_title
 
 _LARGEST = float(np.finfo(np.float16).max)
+
+
+class OperandPeaks:
+    """The largest finite magnitude of what a node reads. ``so_far`` has that of the values that are being measured."""
+
+    def __init__(self, so_far: Callable[[Value], float | None]) -> None:
+        self._so_far = so_far
+        self._constants: dict[Value, float] = {}
+
+    def bounds(self, seen: Sighting) -> list[float]:
+        """For each input, at least its peak in this iteration. It is zero for one that holds no floats."""
+        return [self._bound(seen, value) for value in seen.node.inputs]
+
+    def _bound(self, seen: Sighting, value: Value) -> float:
+        value, iteration = seen.execution.nesting.uncaptured(value, seen.iteration)
+        if (peak := self._so_far(value)) is not None:
+            return peak
+        if value.constant:
+            if value not in self._constants:
+                self._constants[value] = _peak(value.constant.array())
+            return self._constants[value]
+        try:
+            return _peak(seen.execution.on_host(seen.execution.value(value, iteration).array))
+        except UnsupportedError:  # It is an ONNX sequence that no array can hold.
+            return 0.0
 
 
 class LargeOperands:
@@ -18,33 +46,25 @@ class LargeOperands:
     def __init__(self) -> None:
         self.found: dict[Value, tuple[str, float]] = {}
         """For a node's result, the name and peak of its largest such operand."""
-        self._small: set[Value] = set()
 
-    def add(self, seen: Sighting) -> None:
-        if seen.node.bodies or not is_float(seen.array.dtype):
-            return
-        execution, nesting = seen.execution, seen.execution.nesting
-        for position, value in enumerate(seen.node.inputs):
-            leaf, iteration = nesting.uncaptured(value, seen.iteration)
-            if leaf in nesting.ports and (nesting.ports[leaf].role != "state" or not iteration[-1]):
-                (leaf, _), _ = nesting.trace(leaf, iteration)
-            if leaf.producer or leaf in nesting.ports or leaf in self._small:
-                continue
-            peak = _peak(array := execution.on_host(execution.value(value, seen.iteration).array))
-            if peak <= _LARGEST and leaf.constant and array is leaf.constant.array():
-                self._small.add(leaf)
-            if peak > self.found.get(seen.value, ("", _LARGEST))[1] and _matters(seen, position, array):
-                self.found[seen.value] = repr(leaf.name) if leaf.name else "a constant", peak
+    def add(self, seen: Sighting, bounds: list[float]) -> None:
+        for position, (value, bound) in enumerate(zip(seen.node.inputs, bounds, strict=True)):
+            if bound > (known := self.found.get(seen.value, ("", _LARGEST))[1]):
+                array = seen.execution.on_host(seen.execution.value(value, seen.iteration).array)
+                if (peak := _peak(array)) > known and _matters(seen, position, array):
+                    (source, _), _ = seen.execution.nesting.trace(value, seen.iteration)
+                    self.found[seen.value] = value_title(source), peak
 
 
 def _peak(array: Array | None) -> float:
-    if array is None or not is_float(array.dtype):
-        return 0.0
-    return float(np.abs(array).max(where=np.isfinite(array), initial=0))
+    return finite_peak(array) if array is not None and is_float(array.dtype) else 0.0
 
 
 def _matters(seen: Sighting, position: int, array: Array) -> bool:
-    arrays, evaluator = seen.inputs(), seen.execution.evaluator
+    try:
+        arrays, evaluator = seen.inputs(), seen.execution.evaluator
+    except UnsupportedError:
+        return False
     changed = list(arrays)
     overflowed: Array = np.where(np.abs(array) > _LARGEST, np.copysign(np.inf, array), array)
     changed[position] = overflowed.astype(array.dtype)
@@ -52,4 +72,4 @@ def _matters(seen: Sighting, position: int, array: Array) -> bool:
         before, after = (evaluator(seen.node, given, seen.iteration)[seen.value.index] for given in (arrays, changed))
     except GraphlabError:
         return True
-    return not np.array_equal(before, after, equal_nan=True)
+    return not np.array_equal(before, after, equal_nan=is_float(before.dtype))

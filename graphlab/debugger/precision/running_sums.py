@@ -15,6 +15,7 @@ from graphlab.ir.node import Node
 from graphlab.ir.types import Array, Shape, TensorType, is_float
 from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import call_kernel
+from graphlab.passes.half.hazards import finite_peak
 from graphlab.passes.lower import Options
 from graphlab.runtime.frame import Visit
 from graphlab.runtime.plan import Plan
@@ -66,17 +67,13 @@ def _partial_products(core: Node, x: Array, weight: Array) -> Array:
     def peak(first: Array, second: Array) -> float:
         operands = [np.asarray(operand, np.float64) for operand in (first, second)]
         types = [TensorType(core.outputs[0].type.shape, np.float64)]
-        return _finite_peak(call_kernel(operator, core.attrs, operands, types)[0])
+        return finite_peak(call_kernel(operator, core.attrs, operands, types)[0])
 
     sizes = np.abs(weight)
-    if _finite_peak(x) * _finite_peak(sizes.sum(axes, np.float32)) <= _NEGLIGIBLE or peak(abs(x), sizes) <= _NEGLIGIBLE:
+    if finite_peak(x) * finite_peak(sizes.sum(axes, np.float32)) <= _NEGLIGIBLE or peak(abs(x), sizes) <= _NEGLIGIBLE:
         return np.zeros(())
     order, stops = np.arange(count).reshape(shape), np.linspace(1, count, min(count, _SAMPLES)).round()
     return np.array([peak(x, np.where(order < stop, weight, 0)) for stop in stops])
-
-
-def _finite_peak(array: Array) -> float:
-    return float(np.abs(array).max(where=np.isfinite(array), initial=0))
 
 
 _PRODUCTS = ("matmul", "conv", "conv_transpose")
@@ -142,6 +139,4 @@ def _peak_inside(core: Node, visit: Visit) -> float:
     x, *others = map(visit.frame.array, core.inputs)
     if not is_float(x.dtype) or not x.size:
         return 0.0
-    return _finite_peak(
-        _TOTALS[core.op](x, **core.attrs) if core.op in _TOTALS else _partial_products(core, x, *others)
-    )
+    return finite_peak(_TOTALS[core.op](x, **core.attrs) if core.op in _TOTALS else _partial_products(core, x, *others))

@@ -19,6 +19,8 @@ from graphlab.ops.tensor import Tensor
 
 OLDEST, NEWEST = 7, sys.maxsize
 """Earlier opsets are read but not written, since other engines do not run them."""
+BFLOAT16_OPSET = 22
+"""The first in which ONNX's convolutions and pooling take bfloat16."""
 MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
 ORDINARY_TYPES = {
     1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8", 12: "u4", 13: "u8",

@@ -11,10 +11,10 @@ import onnx
 from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
 import graphlab
-from graphlab.dialects.onnx.definition import OLDEST, domain_of
+from graphlab.dialects.onnx.definition import BFLOAT16_OPSET, OLDEST, domain_of
 from graphlab.formats.onnx.header import item_code, shape_as_input, write_header
 from graphlab.formats.onnx.reader import read_model
-from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, Size, describe, element_code, map_type
+from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, Size, describe, element_code, map_type, schema_of
 from graphlab.formats.onnx.writer.interface import ModelTypes, interfaces
 from graphlab.formats.onnx.writer.native import is_native
 from graphlab.formats.onnx.writer.nodes import NodeWriter, ShapesNeeded
@@ -24,8 +24,8 @@ from graphlab.formats.storage import Content
 from graphlab.ir.constant import SMALL
 from graphlab.ir.errors import FormatError, InputError, UnsupportedError
 from graphlab.ir.graph import Graph
-from graphlab.ir.node import Value
-from graphlab.ir.types import Array, Dimension, DType, is_numeric
+from graphlab.ir.node import Node, Value
+from graphlab.ir.types import Array, Dimension, DType, is_half, is_numeric
 from graphlab.passes.infer import infer
 
 DEFAULT_OPSET = 18
@@ -66,7 +66,27 @@ def _chosen_opset(graph: Graph, opset: int | None) -> int:
         return int(opset)
     own = [node.attrs["opset"] for node in graph.walk() if domain_of(node.operator) == "" and "opset" in node.attrs]
     opset = min(max(*own or [DEFAULT_OPSET], OLDEST), newest)
+    if opset < BFLOAT16_OPSET and _lacks_bfloat16(graph, opset):
+        return BFLOAT16_OPSET
     return opset if opset >= 13 or all(is_native(node, opset) for node in graph.walk()) else 13
+
+
+def _lacks_bfloat16(graph: Graph, opset: int) -> bool:
+    """Whether a node reads bfloat16, which its operator may not take in this opset."""
+
+    def is_bfloat16(dtype: DType | None) -> bool:
+        return dtype is not None and dtype.kind == "V" and is_half(dtype)
+
+    def takes_it(node: Node) -> bool:
+        schema = schema_of(node.op, opset) if domain_of(node.operator) == "" else None
+        return bool(schema and any("tensor(bfloat16)" in formal.types for formal in schema.inputs))
+
+    nodes = list(graph.walk())
+    declared = (value.declared.dtype for node in nodes for value in node.inputs if value.declared)
+    is_cast_to = any(node.attrs.get("to") == 16 or str(node.attrs.get("dtype")) == "bfloat16" for node in nodes)
+    if not (is_cast_to or any(map(is_bfloat16, declared))):
+        return False
+    return any(not takes_it(node) and any(is_bfloat16(value.dtype) for value in node.inputs) for node in nodes)
 
 
 class _Model:
