@@ -71,7 +71,7 @@ class Distribution:
 
 
 class Channels:
-    """The extremes and the mean square of each channel, over a stream of arrays.
+    """The extremes, the mean and the mean square of each channel, over a stream of arrays.
 
     The extremes are kept for two halves of the data, which shows how well one half foretells the other.
     A language model's first token can be a thousand times as large as the rest. So that the mean squares describe
@@ -81,7 +81,7 @@ class Channels:
     def __init__(self, axis: int, size: int) -> None:
         self.axis = axis
         self.lows, self.highs = np.zeros((2, size)), np.zeros((2, size))
-        self._squares = np.zeros(size)
+        self._sums, self._squares = np.zeros((2, size))
         self._rows = self._arrays = 0
 
     def add(self, array: Array) -> None:
@@ -96,7 +96,12 @@ class Channels:
             most = _LOUDEST_ROW * np.median(totals[totals > 0])
             totals = most / np.maximum(totals, most)
         self._squares += totals @ squares
+        self._sums += totals.astype(rows.dtype) @ rows
         self._rows += len(rows)
+
+    @property
+    def mean(self) -> Array:
+        return self._sums / self._rows
 
     @property
     def power(self) -> Array:
@@ -190,21 +195,29 @@ def weight_grid(peaks: Array, limit: int) -> Grid:
     return Grid(_scale(peaks, limit), np.zeros(np.shape(peaks), np.int8))
 
 
-def weight_levels(weight: Array, grid: Grid, axis: int | None, limit: int, cancels: bool) -> Array:
-    """The nearest levels, or those on which each channel's rounding errors cancel.
+def weight_levels(weight: Array, grid: Grid, axis: int | None, limit: int, usual: Array | None) -> Array:
+    """The nearest levels, or those on which each channel's rounding errors cancel on the ``usual`` data.
 
-    Inputs are mostly of one sign, so the sum of those errors would shift the channel's every result. The weights
-    that lie closest to halfway take their other neighbour.
+    That is the mean and the variance of what each of a channel's weights multiplies. Errors that do not cancel shift
+    the channel's every result. The weights that take their other neighbour do most for that at the least added noise.
     """
     channels = weight[None] if axis is None else np.moveaxis(weight, axis, 0)
     exact = channels.reshape(len(channels), math.prod(channels.shape[1:])) / grid.scale.reshape(-1, 1)
     levels = np.rint(exact)
-    if cancels:
-        surplus = np.rint((levels - exact).sum(1, keepdims=True))
-        direction = np.sign(surplus)
-        gain = np.where(np.abs(levels - direction) > limit, 0, direction * (levels - exact))
-        rank = (-gain).argsort(1, kind="stable").argsort(1)
-        levels -= direction * ((rank < np.abs(surplus)) & (gain > 0))
+    if usual is not None:
+        means, variances = usual
+        errors = levels - exact
+        surplus = (errors * means).sum(1, keepdims=True)
+        steps = np.sign(errors)
+        with numpy_silenced():
+            prices = (1 - 2 * np.abs(errors)) * (variances / np.abs(means))
+        prices[(steps * means * surplus <= 0) | (np.abs(levels - steps) > limit)] = np.inf
+        order = prices.argsort(1)
+        gains = np.take_along_axis(np.broadcast_to(np.abs(means), levels.shape), order, 1)
+        remaining = np.abs(surplus) - gains.cumsum(1) + gains / 2
+        is_moved = np.zeros(levels.shape, bool)
+        np.put_along_axis(is_moved, order, np.take_along_axis(prices, order, 1) < 2 * remaining, 1)
+        levels -= steps * is_moved
     levels = levels.reshape(channels.shape)
     return np.ascontiguousarray(levels[0] if axis is None else np.moveaxis(levels, 0, axis), np.int8)
 

@@ -62,7 +62,9 @@ class _Noise:
     def __init__(self, layer: Layer, spread: Spread, limit: int) -> None:
         assert layer.constant is not None
         weight = np.abs(layer.by_channel(layer.constant.array()))
-        weight /= np.maximum(weight.max((2, 3), keepdims=True), np.finfo(np.float32).tiny)
+        sizes = np.maximum(weight.max((2, 3)), np.finfo(np.float32).tiny)
+        weight /= sizes[..., None, None]
+        self.loudness = np.square(sizes, dtype=np.float64)
         self.spread, self.limit, self.taps = spread, limit, weight.shape[3]
         self.peaks, self.squares = weight.max(3), np.square(weight).sum(3)
         self.unit = float(spread.power.max()) or 1.0
@@ -73,8 +75,11 @@ class _Noise:
         return (self.squares @ (power / self.unit).astype(np.float32).reshape(len(self.squares), -1, 1))[..., 0]
 
     def _share(self, noise: Array) -> float:
-        is_live = self.signal > 0
-        return float(np.mean(np.minimum(noise, self.signal)[is_live] / self.signal[is_live])) if is_live.any() else 0.0
+        """Of the mean output channel, since a norm may enlarge a quiet one, and of the whole, which loud ones rule."""
+        if not (is_live := self.signal > 0).any():
+            return 0.0
+        shares = np.minimum(noise, self.signal)[is_live] / self.signal[is_live]
+        return float(shares.mean() + np.average(shares, weights=(self.signal * self.loudness)[is_live])) / 2
 
     def of_data(self, evening: Evening) -> float:
         low, high = evening.range_of(self.spread)

@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from graphlab.ir.constant import Constant
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
@@ -101,9 +103,25 @@ class Int8(Scheme):
             array = array if factors is None else layer.scaled(array, factors)
             peaks = paired_peaks(layer.by_channel(array)) if is_paired else channel_peaks(array, layer.axis)
             grid = calibration.weight_grid(peaks, limit)
-            levels = calibration.weight_levels(array, grid, layer.axis, limit, cancels=not may_saturate)
+            levels = calibration.weight_levels(
+                array, grid, layer.axis, limit, None if may_saturate else self._usual(layer, array)
+            )
             self._weights[key] = grid, Constant.of(levels)
         return self._weights[key]
+
+    def _usual(self, layer: Layer, weight: Array) -> Array:
+        """The mean and the variance of what each weight of an output channel multiplies.
+
+        The pixels under a window are alike, so there the plain sum of the errors matters, whatever their mean.
+        """
+        channels, factors = self.seen.read_by(layer), self.factors_for(layer)
+        if not channels or layer.by_channel(weight).shape[2:] != (len(channels.mean), 1):
+            return np.array([1, 1e-3], np.float32)
+        means, squares = (channels.mean, channels.power)
+        if factors is not None:
+            means, squares = means / factors.ravel(), squares / factors.ravel() ** 2
+        unit = squares.max() or 1.0
+        return np.array([means / unit**0.5, np.maximum(squares - means**2, 0) / unit], np.float32)
 
     def quantized(self, spared: Mapping[Node, str], *notes: str) -> Graph:
         writer = _Writer(self, spared)

@@ -86,6 +86,17 @@ def test_a_stream_that_layers_only_add_to_is_not_rounded(rng, product):
     assert [node.inputs[0].name for node in int8.find(op="QuantizeLinear")] == ["n0", "n1", "n2"]
 
 
+def test_rounding_the_weights_does_not_shift_the_results(rng):
+    means, weight = rng.normal(size=256), rng.normal(size=(256, 16))
+    x = (means + rng.normal(size=(500, 256)) / 2).astype("f")
+    int8 = gl.quantize(dense(weight), [[x]], weight_bits=7)
+    scale = int8.params["w_scale"]
+    ours, nearest = (
+        x.mean(0) @ (levels * scale - weight) for levels in (int8.params["w_quantized"], np.rint(weight / scale))
+    )
+    assert np.abs(ours).mean() < np.abs(nearest).mean() / 5
+
+
 def test_one_sided_data_uses_every_level(rng):
     int8 = gl.quantize(dense(np.eye(2)), [[np.float32([[-1, 50], [50, -1]])]])
     assert (int8.params["x_scale"], int8.params["x_zero_point"]) == (np.float32(0.2), 5)
