@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphlab.ir.sizes import Size, Terms, evaluate, revealing, whole
+from graphlab.ir.sizes import Size, evaluate, revealing, whole
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -68,20 +68,19 @@ def has_sizes(thing: Any) -> bool:
     return isinstance(thing, Size | SizedRange)
 
 
-def substituted(thing: Any, number: Callable[[Terms], Any], ranged: Callable[..., Any] = span) -> Any:
-    """``thing`` with each of its sizes replaced."""
-    if type(thing) is Size:
-        return number(thing.terms)
-    if type(thing) is SizedRange:
-        return ranged(*substituted((thing.start, thing.count, thing.step), number))
-    return tuple(substituted(part, number, ranged) for part in thing) if type(thing) is tuple else thing
-
-
 def concrete(thing: Any, values: Sequence[int]) -> Any:
     """``thing`` where the symbols have these values."""
-    return substituted(thing, lambda terms: evaluate(terms, values))
+    if type(thing) is tuple:
+        return tuple([part if type(part) is int else concrete(part, values) for part in thing])
+    if type(thing) is SizedRange:
+        return span(*concrete((thing.start, thing.count, thing.step), values))
+    return evaluate(thing.terms, values) if type(thing) is Size else thing
 
 
 def spelling(thing: Any) -> Any:
     """A key that is equal for the same polynomials, whatever their values are."""
-    return substituted(thing, lambda terms: (Size, terms), lambda *parts: (range, parts))
+    if type(thing) is SizedRange:
+        return range, spelling((thing.start, thing.count, thing.step))
+    if type(thing) is Size:
+        return Size, thing.terms
+    return tuple(map(spelling, thing)) if type(thing) is tuple else thing

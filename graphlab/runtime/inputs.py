@@ -37,6 +37,8 @@ def feeds_for(graph: Graph, inputs: Any, shapes: bool = False) -> dict[Value, Ar
 
     With ``shapes``, whatever ``types_for`` accepts will do, and zeros stand in for the arrays that are lacking.
     """
+    if type(inputs) is dict and (feeds := _as_they_are(graph, inputs)):
+        return feeds
     given = {**graph.examples, **_assign(graph, inputs)}
     if shapes:
         lacking = {leaf: type for leaf, type in types_for(graph, inputs).items() if is_shape(given.get(leaf, ()))}
@@ -44,6 +46,23 @@ def feeds_for(graph: Graph, inputs: Any, shapes: bool = False) -> dict[Value, Ar
     _require(graph, given)
     feeds = {leaf: _convert(graph, leaf, given[leaf]) for leaf in graph.leaves if leaf in given}
     _check_shapes(graph, {leaf: array.shape for leaf, array in feeds.items()})
+    return feeds
+
+
+def _as_they_are(graph: Graph, inputs: dict[Any, Any]) -> dict[Value, Array] | None:
+    """Just the arrays that the graph declares, checked quickly, since a decoder has dozens for each token."""
+    if len(inputs) != len(graph.input_values) or graph.examples:
+        return None
+    feeds, names = {}, graph._leaves_by_name
+    for leaf in graph.input_values:
+        array, declared = inputs.get(leaf.name), leaf.declared
+        if not (
+            type(array) is np.ndarray and array.dtype.kind in "biuf" and declared and array.dtype is declared.dtype
+        ):
+            return None
+        if len(names[leaf.name]) > 1 or (declared.shape is not None and not _fits(array.shape, declared.shape)):
+            return None
+        feeds[leaf] = array
     return feeds
 
 
@@ -186,8 +205,6 @@ def _entries(graph: Graph, leaf: Value, item: Any, wanted: DType) -> Array:
 
 def _convert(graph: Graph, leaf: Value, item: Any) -> Array:
     wanted = leaf.declared.dtype if leaf.declared else None
-    if type(item) is np.ndarray and item.dtype is wanted and wanted.kind in "biuf":
-        return item
     if wanted is not None and is_map(wanted):
         return _entries(graph, leaf, item, wanted)
     try:

@@ -77,7 +77,12 @@ class Plan(Displayable):
             self.nodes = list(nodes)
 
     def __call__(self, inputs: Any = None) -> list[Array]:
-        return list(map(as_returned, self.outputs, self.compute(feeds_for(self.graph, inputs))))
+        outputs = self.compute(feeds_for(self.graph, inputs))
+        return list(map(as_returned, self.outputs, outputs)) if self._gives_tables else outputs
+
+    @cached_property
+    def _gives_tables(self) -> bool:
+        return any(output.column_labels for output in self.outputs)
 
     def compute(self, feeds: Feeds, stream: tuple[int, int] | None = None) -> list[Array]:
         """The outputs, as the caller's own NumPy arrays. Sizes that keep changing become run-time arguments."""

@@ -71,7 +71,8 @@ class SizedFrame(Frame):
         self._now = dict(zip(self._homes, arrays, strict=True))
         self._arguments.write(values, arrays)
         self.launch(range(len(self.calls)))
-        return list(map(self._present, self.program.graph.output_values))
+        now = self._now
+        return [now[value] if value in now else self._present(value) for value in self.program.graph.output_values]
 
     def forget(self) -> None:
         """Let go of the caller's arrays."""

@@ -41,6 +41,7 @@ class SizedStretch:
         """The outputs that their steps write straight into new arrays."""
         self.has_numpy_steps = 4 * sum(not is_generated(program.steps[i]) for i in self.steps) > len(self.steps)
         self.following: dict[Hashable, list[SizedStretch]] = {}
+        self._handed: list[tuple[int, bool]] | None = None
         self._idle = [SizedFrame(self)]
         self.symbols = tuple(sizing.symbols)
         self._guards = list(sizing.guards)
@@ -72,13 +73,15 @@ class SizedStretch:
         self._idle.clear()
 
     def handed_over(self, outputs: Sequence[Array], wanted: Sequence[Value]) -> list[Array]:
-        """An array of the caller's own for each of the user's values. A fresh one needs no copy, the first time."""
-        pairs = zip(self.program.graph.output_values, outputs, strict=True)
-        results, fresh, arrays = dict(zip(self.lowered.results, pairs, strict=False)), set(self.fresh), []
-        for core, array in map(results.__getitem__, wanted):
-            arrays.append(array if core in fresh else np.array(array, order="C"))
-            fresh.discard(core)
-        return arrays
+        """An array of the caller's own for each of the plan's outputs. A fresh one needs no copy, the first time."""
+        if self._handed is None:
+            places = list(map(self.lowered.results.index, wanted))
+            cores = [self.program.graph.output_values[place] for place in places]
+            self._handed = [
+                (place, x in self.fresh and x not in cores[:n])
+                for n, (place, x) in enumerate(zip(places, cores, strict=True))
+            ]
+        return [outputs[place] if is_fresh else np.array(outputs[place], order="C") for place, is_fresh in self._handed]
 
     @staticmethod
     def operands(step: Step) -> list[Value]:
