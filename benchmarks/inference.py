@@ -21,7 +21,7 @@ def _row(title: str, path: Path, folded: Path, module, inputs: Mapping[str, np.n
         OURS: engines.graphlab(path),
         "onnxruntime": engines.onnxruntime(folded),
         "OpenVINO": engines.openvino(folded, inputs),
-        "PyTorch": engines.pytorch(module),
+        **({"PyTorch": engines.pytorch(module)} if module else {}),
     }
     require_agreement({name: model(inputs) for name, model in contestants.items()})
     return Row(title, race({name: partial(model, inputs) for name, model in contestants.items()}), "onnxruntime", limit)
@@ -38,7 +38,23 @@ def resnet50() -> Iterator[Row]:
 def minilm() -> Iterator[Row]:
     for batch in (1, 8):
         title = f"MiniLM, 128 tokens, batch {batch}"
-        yield _row(title, models.minilm(), models.minilm(), models.torch_minilm(), models.tokens(batch), 0.9)
+        yield _row(title, models.minilm(), models.minilm(), models.torch_minilm(), models.tokens(batch), 0.88)
+
+
+@benchmark
+def encoders() -> Iterator[Row]:
+    for title, path, inputs in (
+        ("DINOv2-small", models.dinov2(), models.images(1)),
+        ("T5-small's encoder, 128 tokens", models.t5_encoder(), models.t5_tokens(1)),
+        ("Whisper-tiny's encoder", models.whisper_encoder(), models.speech(1)),
+    ):
+        yield _row(title, path, path, None, inputs, 0.95)
+
+
+@benchmark
+def prompt_in_4_bits() -> Iterator[Row]:
+    path, inputs = models.smollm2_decoder_4_bits(), models.SMOLLM2_DECODER.feeds(cached=1, new=64)
+    yield _row("SmolLM2-135M in 4 bits, a prompt of 64 tokens", path, path, None, inputs, 1)
 
 
 @benchmark
