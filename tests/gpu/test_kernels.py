@@ -54,6 +54,8 @@ MORE = {
     "long softmax": (lambda x: core.softmax(x * 30, 0), (70, 2)),
     "empty": (lambda x: core.exp(x * 2) + 1, (0, 2)),
     "tied maxima": (lambda x: core.max_pool(x - x * 1.0, WINDOW), (1, 1, 6, 5)),
+    "masked attention": CASES["grouped attention"],
+    "unpacking": CASES["packed weights"],
     "attention": (lambda q, k: core.attention(q, k, k, q[..., :1], 0.5), (2, 2, 3, 4), (2, 2, 5, 4)),
 }
 

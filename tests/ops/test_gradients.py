@@ -44,6 +44,12 @@ def scattering(combine):
     return lambda x, updates: core.scatter(x, updates, core.constant([2, 0, 2]), axis=1, combine=combine)
 
 
+def masked_attention(q, k, bias):
+    masks = {"allowed": core.constant(np.tri(3, 5, 1, bool)), "emptied": core.iota(3).unsqueeze(1).equal(1)}
+    return core.attention(q, k, k * k, -bias, 0.5, bias=bias * bias, clears_nan=True, **masks)
+
+
+LEVELS = np.arange(0, 240, 10, np.uint8).reshape(3, 2, 4)
 CASES = {name: (getattr(core, name), (2, 3)) for name in UNARY.split()} | {
     "arithmetic": (lambda a, b: (a + b) * a / b - a**b + core.arctan2(a, b) + core.maximum(a, b), (2, 3), (3,)),
     "prelu": (lambda a, b: core.prelu(a - 0.5, b) + core.elu(a - 0.5, alpha=0.3), (2, 3), (3,)),
@@ -61,6 +67,8 @@ CASES = {name: (getattr(core, name), (2, 3)) for name in UNARY.split()} | {
     "layer_norm": (lambda *xs: core.layer_norm(*xs, 1e-3), (2, 4), (4,), (4,)),
     "batch_norm": (lambda *xs: core.batch_norm(*xs, 1e-3), (2, 3, 4), (3,), (3,), (3,), (3,)),
     "batch_norm_training": (lambda *xs: core.batch_norm_training(*xs, 1e-3)[0], (2, 3, 4), (3,), (3,)),
+    "grouped attention": (masked_attention, (4, 3, 2), (2, 5, 2), (3, 5)),
+    "packed weights": (lambda s, z: core.dequantize_packed(core.constant(LEVELS), s, z, 4) ** 2, (3, 2), (3, 2)),
     "loop": (recurrent, (4, 2, 3), (2, 3), (3, 3)),
     "while with a branch": (until_large, (3,), (3,)),
     "nested loops": (nested, (2, 3, 2), (2,), (2,)),

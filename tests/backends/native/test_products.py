@@ -2,13 +2,14 @@ import tracemalloc
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from onnx import helper, numpy_helper
 
 import graphlab as gl
 from graphlab.ops import core
 from tests.backends.native.widths import any_width, run_generated  # noqa: F401
-from tests.core_graphs import assert_gradients_match_differences, graph_of
+from tests.core_graphs import graph_of
 from tests.onnx_nodes import floats, in_onnxruntime, one_node
 
 pytestmark = pytest.mark.usefixtures("any_width")
@@ -163,7 +164,14 @@ def test_only_the_gathered_rows_of_a_low_bit_table_become_floats():
     assert peak < table.nbytes
 
 
-def test_packed_weights_pass_gradients_to_their_scales():
-    levels = core.constant(np.arange(24, dtype=np.uint8).reshape(3, 2, 4) * 9)
-    scales, zeros = floats(3, 2).astype(float), floats(2, 3).T.astype(float)
-    assert_gradients_match_differences(lambda s, z: core.dequantize_packed(levels, s, z, 4), scales, zeros)
+def test_packed_weights_and_grouped_heads_can_be_exported(tmp_path):
+    def function(x):
+        levels, scales = np.arange(96, dtype=np.uint8).reshape(6, 2, 8), floats(6, 2) / 9
+        weights = core.dequantize_packed(*map(core.constant, (levels, scales, np.uint8(8))), 4)
+        heads = x @ weights.T
+        return core.attention(heads, heads[:2], heads[2:], None, 0.1, allowed=x[..., :3] > 0, clears_nan=True)
+
+    x = floats(4, 3, 32)
+    graph_of(function, x).save(tmp_path / "model.onnx")
+    (expected,) = in_onnxruntime(onnx.load(tmp_path / "model.onnx"), {"x0": x})
+    np.testing.assert_allclose(gl.run(graph_of(function, x), [x])[0], expected, atol=1e-4)
