@@ -65,21 +65,22 @@ def _product(
     team: Team,
     scratch: _ScratchSpace,
 ) -> Iterator[Launch]:
-    def launch(code: Code, team: Team, own: Mapping[str, Argument]) -> Launch:
-        return Launch(code, team.threads, team, {**arguments, **own, "tasks": team.threads})
+    def launch(code: Code, team: Team, more: Mapping[str, Argument]) -> Launch:
+        return Launch(code, team.threads, team, {**arguments, **more, "tasks": team.threads})
 
     target = processor()
+    own: dict[str, Argument]
     if few is None:
         yield launch(many_rows(target, storage), team, {})
     elif storage.is_transposed:
         each = few * (depth + LONGEST_RUN)
-        arranged = {"arranged": scratch.take(each * team.threads), "arranged of a thread": each}
-        yield launch(dot_products(target, storage, few), team, arranged)
+        own = {"arranged": scratch.take(each * team.threads), "arranged of a thread": each}
+        yield launch(dot_products(target, storage, few), team, own)
     else:
         parts = _PARTS if depth >= 16 * _PARTS else 1
-        sums = {"sums": scratch.take(parts * few * (columns + panel_width(target))), "parts": parts}
-        yield launch(partial_sums(target, storage, few), team, sums)
-        yield launch(total_sums(target), team.for_work(parts * few * columns), sums)
+        own = {"sums": scratch.take(parts * few * (columns + panel_width(target))), "parts": parts}
+        yield launch(partial_sums(target, storage, few), team, own)
+        yield launch(total_sums(target), team.for_work(parts * few * columns), own)
 
 
 def _precision(storage: Storage) -> str:

@@ -182,7 +182,7 @@ def _quantized(
         return None
     size = rows.shape[1] + -rows.shape[1] % CHUNK_BYTES
     blocks, first = max(-(-size * 8 // bits // block) if block else 1, scales.shape[1]), zero_points.flat[0]
-    given = {"weights": (rows, size, BYTE), "scales": (scales, blocks, FLOAT)}
+    given: dict[str, tuple[Array, int, DType]] = {"weights": (rows, size, BYTE), "scales": (scales, blocks, FLOAT)}
     zero_point: int | DType
     if first in range(1 << bits) and (zero_points == first).all():
         zero_point = int(first)
