@@ -123,3 +123,12 @@ def test_an_operator_of_another_library_runs_but_is_not_saved(tmp_path):
     np.testing.assert_array_equal(gl.run(graph, [[1.0, 4]])[0], [2, 8])
     with pytest.raises(gl.GraphlabError, match="holds no code"):
         graph.save(tmp_path / "f.graphlab")
+
+
+def test_recordings_that_differ_only_in_their_dropout_agree(graph):
+    step = training()
+    torch.manual_seed(1)
+    other = recorded_step(*step)[0].graph
+    assert gl.run(other)[0] != gl.run(graph)[0]
+    comparison = gl.compare(graph, against=other)
+    assert comparison.ok and "different random numbers" in comparison.verdict

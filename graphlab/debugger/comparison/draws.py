@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from itertools import count, islice
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,13 @@ from graphlab.debugger.comparison.difference import relative_error
 from graphlab.debugger.comparison.sides import Reference, Side
 from graphlab.debugger.replay.edits import Edit
 from graphlab.debugger.replay.nesting import Iteration
+from graphlab.dialects.aten.calls import CALL, call_of
+from graphlab.ir.copying import Copier
 from graphlab.ir.errors import GraphlabError
+from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
 from graphlab.ir.types import Array, float_limits, is_float
+from graphlab.runtime.plan import Plan
 
 _CHANCE = 1e-9
 """A draw that is less likely than this to have the right distribution is a fault, and is not taken."""
@@ -88,3 +93,28 @@ def with_their_draws(reference: Reference, side: Side) -> Reference:
             return Reference(reference.plan, reference.feeds, reference.stream, draws)
         draws = draws[: len(draws) // 2]
     return reference
+
+
+class _Reseeder(Copier):
+    def __init__(self, states: Mapping[Node, Any]) -> None:
+        super().__init__()
+        self.states = states
+
+    def visit(self, node: Node) -> None:
+        if node in self.states:
+            self.copy(node, attrs={**node.attrs, CALL: call_of(node)._replace(random=self.states[node])})
+        else:
+            self.copy(node)
+
+
+def with_our_draws(plan: Plan, ours: Graph) -> Plan:
+    """Another recording of PyTorch, whose random nodes start from the states that their namesakes in ours did."""
+    mine = {(x.name, x.op): state for x in ours.nodes if x.is_pytorch and (state := call_of(x).random)}
+    states = {}
+    for node in plan.graph.nodes if mine else ():
+        wanted, own = mine.get((node.name, node.op)), call_of(node).random if node.is_pytorch else None
+        if wanted and own and wanted[0] == own[0] and not np.array_equal(wanted[1], own[1]):
+            states[node] = wanted
+    return (
+        Plan(_Reseeder(states).graph(plan.graph), plan.backend, plan.options, threads=plan.threads) if states else plan
+    )

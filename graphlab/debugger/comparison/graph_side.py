@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from graphlab.debugger.comparison.difference import relative_error
+from graphlab.debugger.comparison.draws import with_our_draws
 from graphlab.debugger.comparison.matching import Matching, all_values, best_matching
 from graphlab.debugger.comparison.sides import Reference, Rounding, Side, are_other_values, fixed_values, oriented
 from graphlab.debugger.comparison.slicing import Region, Slicing, find_slicing
@@ -27,6 +28,7 @@ def graph_side(
     reference: Reference, plan: Plan, given: Collection[Value], match: Mapping[str, str], feeds: Feeds | None = None
 ) -> Side:
     """Without ``feeds`` of its own it takes the reference's, or its examples for those that were not ``given``."""
+    recorded, plan = plan, with_our_draws(plan, reference.graph)
     ours, theirs = reference.graph, plan.graph
     by_hand = [(ours.value(mine), theirs.value(other)) for mine, other in oriented(match, ours)]
     matching = best_matching(ours, theirs, by_hand)
@@ -50,6 +52,7 @@ def graph_side(
     fused = {value for value in all_values(ours) if matching.partner(value) in run.recomputed} - reference.recomputed
     differing = [leaf.name for leaf, array in inputs if not slicing and are_other_values(reference.feeds[leaf], array)]
     notes = [str(slicing)] if slicing else []
+    notes += ["The two drew different random numbers, so both were run with the first one's."] * (plan is not recorded)
     if slicing and theirs is not ours and all(_agree(*pair) for pair in zip(reference.outputs, outputs, strict=True)):
         # Two ways to one answer may differ on the way, as a mask does that only one of them needs.
         tensors = {address: array for address, array in tensors.items() if _agree(reference.tensors[address], array)}

@@ -121,6 +121,8 @@ def _dropped(
 
 def torch_side(reference: Reference, module: Any, match: Mapping[str, str]) -> Side:
     graph = reference.graph
+    if any(node.is_pytorch and (node.phase != "forward" or node.training) for node in graph.nodes):
+        raise InputError("a module is run for inference only; compare a training step with another from gl.record")
     calls, outputs = _run(module, reference)
     found: dict[Value, Array] = {}
     for name, path in oriented(match, graph):

@@ -93,6 +93,7 @@ class Kernel:
             self.overload = pure_overload(target, call.overload) if is_named else getattr(target, call.overload)
         declared = {x.name: str(x.type) for x in self.overload._schema.arguments} if self.overload else {}
         self.arguments = {name: _argument(item, declared.get(name, "")) for name, item in attrs.items() if name != CALL}
+        self.arguments |= {"generator": None} if "generator" in declared else {}
 
     @property
     def is_elementwise(self) -> bool:

@@ -6,6 +6,7 @@ import json
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from graphlab.dialects.aten import roles
 from graphlab.dialects.aten.calls import CALL
@@ -24,7 +25,18 @@ _CLEARING = ("zero_", "_foreach_zero_")
 
 @collector_paused
 def assemble(log: Log, chosen: Sequence[Version | Step] | None, names: Sequence[str] | None) -> Graph:
+    _mark_updates(log)
     return _Assembly(log, chosen or ()).graph(chosen, names)._freed_when_dropped()
+
+
+def _mark_updates(log: Log) -> None:
+    """Work on finished gradients, such as clipping or an update by hand, belongs with the optimizer's step."""
+    derived: set[Version] = set()
+    for step in log.steps:
+        is_loose = step.place.phase == "forward" and step.place.root is None
+        if is_loose and any(x in derived or (x.label and x.label.role == "gradient") for x in step.inputs):
+            step.place = replace(step.place, phase="optimizer")
+            derived.update(x for x, result in zip(step.outputs, step.call.results, strict=True) if result.returned)
 
 
 def _kept(log: Log) -> Iterator[int]:
@@ -47,7 +59,7 @@ class _Assembly:
         read = [version for step in self.steps for version in step.inputs] + [
             x for x in chosen if isinstance(x, Version)
         ]
-        self.leaves = [version for version in dict.fromkeys([*(log.inputs or ()), *read]) if version.kept]
+        self.leaves = [version for version in dict.fromkeys([*(log.inputs or ()), *read, *log.kept]) if version.kept]
         labels = [version.label for version in self.leaves]
         roots = {*(step.place.root for step in self.steps), *(label and label.root for label in labels)} - {None}
         weighted = {root for root in roots if root and root.has_parameters}
@@ -86,11 +98,11 @@ class _Assembly:
         assert version.kept is not None
         label, origin, type = version.label, version.history.origin, version.layout.type
         kind: ValueKind = "parameter" if label and label.role else "input"
-        if kind == "input" and (origin == "uninitialized" or (origin and not label)):
+        if kind == "input" and origin and not (origin == "literal" and label):
             kind = "constant"
         elif self.log.inputs is not None:
             kind = "input" if version in self.log.inputs else "parameter"
-        name = self._name(label) or {"uninitialized": "uninitialized memory", "literal": ""}.get(origin, kind)
+        name = self._name(label) or {"uninitialized": "uninitialized memory", "literal": ""}.get(origin, origin or kind)
         constant = None if kind == "input" else version.kept.constant(version.layout)
         return Value(name if kind == "constant" else self._unique(name), type, kind, constant)
 
@@ -100,7 +112,8 @@ class _Assembly:
             if (label := version.label) and label.role:
                 return self._name(label.owner[0].labels.get(label.owner[1]) if label.owner else label)
         makers = (self.values[version].producer for version in step.inputs)
-        return next((".".join(x.scope[1:]) for x in makers if x and x.phase == "optimizer"), "")
+        owners = {".".join(x.scope[1:]) for x in makers if x and x.phase == "optimizer"}
+        return owners.pop() if len(owners) == 1 else ""
 
     def _node(self, step: Step, following: Step | None) -> Node:
         place, op = step.place, step.operator.name
@@ -180,7 +193,7 @@ class _Assembly:
         ends, named = [], []
         for step in self.steps:
             is_used = any((version, step.place.phase) in consumed for version in step.outputs)
-            for version in step.outputs if step.place.phase != "optimizer" else ():
+            for version in (x for x in step.outputs if x.label or step.place.phase != "optimizer"):
                 label, is_end = version.label, (version, step.place.phase) not in consumed
                 if version in self.finals or (label and label.role) or version.replaced_by is not None:
                     continue
@@ -193,6 +206,8 @@ class _Assembly:
                 ):
                     ends.append(version)
         losses = [x for x in self.log.losses if x in self.values and all(y.layout.shape for y in named)]
+        read = {version for version, _ in consumed}
+        named += [x for x in self.log.kept if x.kept and x not in read and x.history.freed_after is None]
         found = [*losses, *named, *(version for version in ends if version.history.freed_after is None)]
         state = [
             version

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from graphlab.dialects.aten.calls import Call, Layout, Result, Window
 from graphlab.dialects.aten.kernels import VALUES, default_generator, flattened, plain
 from graphlab.dialects.aten.operators import aten_operator
 from graphlab.dialects.aten.tensors import DTYPE_NAMES, Tensor, as_numpy, layout_of
+from graphlab.frontend.base.sites import source_of
 from graphlab.frontend.pytorch.extents import Extent
-from graphlab.frontend.pytorch.log import Step, Version
+from graphlab.frontend.pytorch.log import History, Step, Version
 from graphlab.frontend.pytorch.memory import Memory, Region, is_followed
 from graphlab.frontend.pytorch.schemas import Schema
 
@@ -128,6 +129,24 @@ def add_guard(memory: Memory, tensor: Tensor) -> Step | None:
     return step
 
 
+def guard_inputs(memory: Memory, arguments: Mapping[str, Any], written: Collection[str]) -> None:
+    """What a call gave that cannot be made again holds only as long as what it read stays the same."""
+    for name, tensor in tensors_in(arguments):
+        if not (name in written and isinstance(tensor, torch.nn.Parameter)):
+            add_guard(memory, tensor)
+
+
+def keep_results(memory: Memory, name: str, tensors: Sequence[Tensor]) -> None:
+    """Of such a call, as leaves."""
+    log = memory.log
+    for tensor in {id(tensor): tensor for tensor in tensors if tensor.numel()}.values():
+        memory.forget(tensor)
+        memory.storage(tensor).history.origin = name
+        log.kept.append(memory.region(tensor).version)
+        where = f" at {source}" if (source := source_of(log.place.site)) else ""
+        log.notes[f"{name}{where} cannot be run again, so what it gave is kept as it was."] = None
+
+
 def view_of(memory: Memory, tensor: Tensor, region: Region) -> Version | Step:
     """The version that is this very tensor, or else a step that makes it of one."""
     extent, version = Extent.of(tensor), region.version
@@ -137,7 +156,7 @@ def view_of(memory: Memory, tensor: Tensor, region: Region) -> Version | Step:
         device=extent.layout.device
     )
     call = Call("default", (), _Operands(memory, None, {"self": tensor}, ()).windows, (Result(0, layout, layout),))
-    result = Version(layout, 0, type(version.history)())
+    result = Version(layout, 0, History())
     return Step(aten_operator("clone"), {}, call, [version], [result], memory.log.place)
 
 

@@ -76,26 +76,23 @@ class Names:
         return root, path
 
     def _find_root(self, frames: Sequence[FrameType], holds: Any, module: Any = None) -> None:
-        """The largest module in a variable that ``holds`` the thing, unless that is in a variable itself."""
+        """The largest module in a variable that ``holds`` the thing, or else ``module`` itself."""
         candidates = list(_of_kind(torch.nn.Module, frames))
-        own = [item for item in candidates if item[1] is module]
         around = [item for item in candidates if id(item[1]) not in self._modules and holds(item[1])]
         name, whole = max(around, key=lambda item: sum(1 for _ in item[1].modules()), default=("", module))
-        if own and whole is not module and len(list(whole.children())) == 1:  # A wrapper, as torch.compile makes.
-            name, whole = own[0]
         if whole is not None:
             self._index(whole, Root(name or type(whole).__name__, next(whole.parameters(), None) is not None), "")
 
     def _index(self, whole: Any, root: Root, prefix: str) -> None:
         for path, module in whole.named_modules(prefix=prefix):
-            self._modules.setdefault(id(module), (module, root, path))
+            self._modules.setdefault(id(module), (module, root, _as_written(path)))
         self._label_state(whole, root, prefix)
 
     def _label_state(self, whole: Any, root: Root, prefix: str) -> None:
         for role, named in (("parameter", whole.named_parameters), ("buffer", whole.named_buffers)):
             for name, tensor in named(prefix=prefix):
                 if not torch.nn.parameter.is_lazy(tensor):
-                    self.memory.label(tensor, Label(name, role, root))
+                    self.memory.label(tensor, Label(_as_written(name), role, root))
                     self._label_gradient(tensor)
 
     def _label_gradient(self, tensor: Tensor) -> None:
@@ -141,6 +138,11 @@ class Names:
                 if region.version.label is None:
                     self.memory.reshape(tensor)
                 self.memory.label(tensor, Label(name))
+
+
+def _as_written(path: str) -> str:
+    """Without the wrappers of ``torch.compile``."""
+    return ".".join(part for part in path.split(".") if part != "_orig_mod")
 
 
 def _parameters(optimizer: Any) -> Iterable[Tensor]:

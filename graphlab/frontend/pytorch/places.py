@@ -94,12 +94,12 @@ class Places:
         return place
 
     def _backward(self, own: Place, stack: Stack, node: Any) -> Place:
-        if stack.modules:  # A checkpoint's forward pass, again.
-            return replace(own, phase="backward")
         forward = self._forward.get(node._sequence_nr())
         if forward is None and hasattr(node, "variable"):
             forward = self._latest.get(threading.get_ident(), (0, None))[1]
         forward = forward if forward and forward.site else Place(site=_innermost(stack))
+        if stack.modules:  # A checkpoint's forward pass, again.
+            return replace(own, phase="backward", site=own.site or forward.site)
         if stack.site:
             return replace(forward, phase="backward", site=stack.site, differentiates=forward.site)
         return replace(forward, phase="backward", differentiates=None)

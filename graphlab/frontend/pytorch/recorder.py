@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from graphlab.dialects.aten.kernels import flattened
 from graphlab.dialects.aten.tensors import Tensor, as_numpy, unobserved
-from graphlab.frontend.base.sites import source_of
 from graphlab.frontend.pytorch import calls, readings
 from graphlab.frontend.pytorch.assembly import assemble
 from graphlab.frontend.pytorch.gradients import Gradients
@@ -41,7 +41,7 @@ class Recorder:
 
     @property
     def has_run(self) -> bool:
-        return any(step.outputs for step in self.log.steps)
+        return bool(self.log.kept) or any(step.outputs for step in self.log.steps)
 
     def declare(self, inputs: Mapping[str, Tensor]) -> None:
         """Make these the graph's inputs, and all else that comes from outside its parameters."""
@@ -89,6 +89,8 @@ class Recorder:
 
 
 class _Mode(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
     def __init__(self, memory: Memory, home: FrameType) -> None:
         super().__init__()
         self.memory, self.log, self.names = memory, memory.log, Names(memory)
@@ -104,6 +106,8 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
                 self.names.settle([self.outermost])
 
     def __torch_dispatch__(self, func: Any, types: Sequence[type], args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            return self._higher_order(func, args, kwargs or {})
         kwargs, schema = kwargs or {}, schema_of(func)
         if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):  # type: ignore[attr-defined]
             return NotImplemented  # The subclass goes first, and its calls on plain tensors come back here.
@@ -121,7 +125,7 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
                 if written and is_repeatable:
                     calls.take_inputs(self.memory, schema, arguments, written)
                 elif written:
-                    self._guard_inputs(arguments)
+                    calls.guard_inputs(self.memory, arguments, written)
                 generator = calls.generator_of(arguments) if schema.may_draw else None
                 state = generator and generator.get_state()
             returned = func(*args, **kwargs)
@@ -131,6 +135,19 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
                     call = call._replace(random=(str(generator.device), as_numpy(state)))
                 self._log(schema, arguments, written, returned, call, is_repeatable)
                 self._note_gradient(schema, stack, returned, tensors)
+        return returned
+
+    def _higher_order(self, func: Any, args: Any, kwargs: Any) -> Any:
+        """``torch.cond`` is a branch like any other. The others, such as flex attention, run code that is not seen."""
+        if func.name() == "cond":
+            with self:
+                return args[1 if args[0] else 2](*args[3])
+        returned, arguments = func(*args, **kwargs), {"all": pytree.tree_leaves((args, kwargs))}
+        made = [x for x in pytree.tree_leaves(returned) if isinstance(x, torch.Tensor) and is_followed(x)]
+        with self._lock, unobserved():
+            self._locate([tensor for _, tensor in calls.tensors_in(arguments)])
+            calls.guard_inputs(self.memory, arguments, ())
+            calls.keep_results(self.memory, func.name(), made)
         return returned
 
     def _locate(self, tensors: Sequence[Tensor]) -> Stack:
@@ -179,7 +196,12 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
         elif made and not written and all(is_followed(x) and id(x.untyped_storage()) in given for x in made):
             self._note_view(schema, made[0])
         elif not is_repeatable or len(followed) < len(made):
-            self._pass_over(schema, arguments, written, followed)
+            if not written:
+                calls.guard_inputs(memory, arguments, ())
+            changed = [
+                tensor for name, tensor in calls.tensors_in(arguments) if name in written and is_followed(tensor)
+            ]
+            calls.keep_results(memory, schema.name, [*changed, *followed])
         else:
             if not written:
                 calls.take_inputs(memory, schema, arguments, written)
@@ -206,27 +228,6 @@ class _Mode(TorchDispatchMode):  # type: ignore[misc]
         region = self.memory.find(view) if is_same_layer or last.place.site == place.site else None
         if region and [region.version] == last.outputs and region.version.layout == last.call.results[0].layout:
             self.memory.reshape(view)
-
-    def _guard_inputs(self, arguments: Mapping[str, Any]) -> None:
-        for _, tensor in calls.tensors_in(arguments):
-            region = self.memory.find(tensor)
-            if (region and region.version.kept is None) or not isinstance(tensor, torch.nn.Parameter):
-                calls.add_guard(self.memory, tensor)
-
-    def _pass_over(
-        self, schema: Schema, arguments: Mapping[str, Any], written: Collection[str], made: Sequence[Tensor]
-    ) -> None:
-        """What such a call gives is kept as it was, and holds only as long as what it read stays the same."""
-        if not written:
-            self._guard_inputs(arguments)
-        changed = [tensor for name, tensor in calls.tensors_in(arguments) if name in written and is_followed(tensor)]
-        for tensor in changed:
-            self.memory.forget(tensor)
-        for tensor in made:
-            self.memory.label(tensor, Label(schema.name))
-        if changed or made:
-            where = f" at {source}" if (source := source_of(self.log.place.site)) else ""
-            self.log.notes[f"{schema.name}{where} cannot be run again, so what it gave is kept as it was."] = None
 
     def _note_gradient(self, schema: Schema, stack: Stack, returned: Any, tensors: Sequence[Tensor]) -> None:
         if "seed" in stack.marks and schema.name == "ones_like" and (region := self.memory.find(tensors[0])):

@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import weakref
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -148,3 +149,16 @@ with gl.record() as step:
 assert gl.run(step.graph)[0].tolist() == [0, 2, 4]
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_clipping_and_an_update_by_hand_are_the_optimizers_work():
+    weight, x = torch.ones(2, requires_grad=True), torch.ones(2)
+    with gl.record() as step:
+        for _ in range(2):
+            (weight * x).exp().sum().backward()
+            nn.utils.clip_grad_norm_([weight], 1.0)
+            with torch.no_grad():
+                weight -= 0.1 * weight.grad
+    phases = [phase for phase, _ in groupby(node.phase for node in step.graph.nodes)]
+    assert phases == ["forward", "backward", "optimizer"] * 2
+    assert_same_bits([gl.debug(step.graph).value("weight.new")], [weight])

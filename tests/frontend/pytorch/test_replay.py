@@ -151,6 +151,8 @@ def _in_float64(x):
         _through_numpy,
         _inference,
         _in_float64,
+        lambda x: (torch.randperm(9, generator=torch.Generator().manual_seed(1)),),
+        lambda x: (torch.ops.higher_order.cond(x.sum() > 0, lambda x: (x.sin(),), lambda x: (x.cos(),), (x,))[0] * 2,),
         lambda x: (x.add_(1)[1:].mul_(2), x),
         lambda x: (x[x > 0], x[x > 100], x.nonzero(), x.unique(), *x.sort(), torch.cat([x[:0], x])),
         lambda x: (torch.fft.rfft(x).conj() @ torch.fft.rfft(x).mH * 1j, torch.view_as_real(torch.fft.fft(x))),
