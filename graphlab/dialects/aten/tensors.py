@@ -28,8 +28,8 @@ def unobserved() -> Iterator[None]:
 
 
 def layout_of(tensor: Tensor) -> Layout:
-    misalignment = tensor.const_data_ptr() % ALIGNMENT
-    return Layout(DTYPE_NAMES[tensor.dtype], tuple(tensor.shape), tensor.stride(), str(tensor.device), misalignment)
+    device, misalignment = "cpu" if tensor.is_cpu else str(tensor.device), tensor.const_data_ptr() % ALIGNMENT
+    return Layout(DTYPE_NAMES[tensor.dtype], tuple(tensor.shape), tensor.stride(), device, misalignment)
 
 
 def as_tensor(array: Array) -> Tensor:

@@ -96,7 +96,7 @@ class _Assembly:
 
     def _leaf(self, version: Version) -> Value:
         assert version.kept is not None
-        label, origin, type = version.label, version.history.origin, version.layout.type
+        label, origin, type = version.label, self.log.kept.get(version, version.history.origin), version.layout.type
         kind: ValueKind = "parameter" if label and label.role else "input"
         if kind == "input" and origin and not (origin == "literal" and label):
             kind = "constant"
@@ -159,6 +159,8 @@ class _Assembly:
     def _value_name(self, version: Version, variable: str, plain: str) -> str:
         """A variable that is assigned again and again names only what it holds in the end."""
         label = version.label
+        if version in self.log.losses and not (label or variable or "loss" in self.reserved):
+            return self._unique("loss")
         if name := self.finals.get(version):
             return self._unique(f"{name}.new" if name in self.taken else name)
         if label and not label.role and version.replaced_by is None:

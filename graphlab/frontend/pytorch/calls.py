@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,14 @@ from graphlab.frontend.pytorch.memory import Memory, Region, is_followed
 from graphlab.frontend.pytorch.schemas import Schema
 
 
-def tensors_in(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Tensor]]:
+def tensors_in(arguments: Mapping[str, Any]) -> list[tuple[str, Tensor]]:
+    found = []
     for name, item in arguments.items():
-        yield from ((name, part) for part in flattened(item) if isinstance(part, torch.Tensor))
+        if type(item) is list or type(item) is tuple:
+            found += [(name, part) for part in item if type(part) is not int and isinstance(part, torch.Tensor)]
+        elif isinstance(item, torch.Tensor):
+            found.append((name, item))
+    return found
 
 
 def generator_of(arguments: Mapping[str, Any]) -> Any:
@@ -111,7 +116,7 @@ def add_step(
         results.append(Result(block, old.layout))
     for name, tensor in tensors_in(arguments) if written else ():
         if name in written and (home := operands.homes[name, id(tensor)]):
-            memory.mirror(home, tensor.untyped_storage())
+            memory.mirror(home, tensor)
     if outputs or schema.is_guard:
         call = call._replace(blocks=tuple(operands.blanks), operands=operands.windows, results=tuple(results))
         log.steps.append(Step(schema.operator, attributes(arguments), call, inputs, outputs, log.place))
@@ -141,8 +146,7 @@ def keep_results(memory: Memory, name: str, tensors: Sequence[Tensor]) -> None:
     log = memory.log
     for tensor in {id(tensor): tensor for tensor in tensors if tensor.numel()}.values():
         memory.forget(tensor)
-        memory.storage(tensor).history.origin = name
-        log.kept.append(memory.region(tensor).version)
+        log.kept[memory.region(tensor).version] = name
         where = f" at {source}" if (source := source_of(log.place.site)) else ""
         log.notes[f"{name}{where} cannot be run again, so what it gave is kept as it was."] = None
 

@@ -37,7 +37,7 @@ class History:
 
     labels: dict[int, Label] = field(default_factory=dict)
     origin: str = ""
-    """If the recorded code made it without a step: ``"uninitialized"``, ``"literal"``, or the name of the call."""
+    """If the recorded code made it without a step: ``"uninitialized"`` or ``"literal"``."""
     freed_after: int | None = None
     """How many steps had been recorded by then."""
 
@@ -95,8 +95,8 @@ class Log:
     """For each site, how many steps there were at its latest call, be it only of a view."""
     inputs: list[Version] | None = None
     """If they were declared."""
-    kept: list[Version] = field(default_factory=list)
-    """The results of calls that cannot be made again."""
+    kept: dict[Version, str] = field(default_factory=dict)
+    """The results of calls that cannot be made again, with those calls' names."""
     losses: list[Version] = field(default_factory=list)
     gradients: dict[Version, tuple[Version, int, Layout, Layout]] = field(default_factory=dict)
     """The version that holds each one's gradient, at what offset and in what layout; and the tensor's own layout."""

@@ -46,12 +46,8 @@ def is_followed(tensor: Tensor) -> bool:
     return (
         tensor.layout is torch.strided
         and tensor.dtype in DTYPE_NAMES
-        and not (
-            tensor.is_nested
-            or tensor.is_meta
-            or tensor._is_zerotensor()
-            or torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
-        )
+        and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and not (tensor.is_nested or tensor.is_meta or tensor._is_zerotensor())
     )
 
 
@@ -136,10 +132,9 @@ class Memory:
         if region is None:
             most = max(_WHOLE_BYTES, 16 * math.prod(extent.layout.shape) * extent.itemsize)
             wholes = (x for x in storage.wholes if x.contains(extent) and x.stop <= memory.nbytes())
-            whole = next((x for x in wholes if x.stop - x.start <= most or self._is_state(storage, x)), None)
+            whole = next((x for x in wholes if x.stop - x.start <= most or _is_state(storage.history, x)), None)
             region = self._leaf(storage, memory, whole or extent.without_repeats())
-            if not (isinstance(tensor, torch.nn.Parameter) or self._is_state(storage, region.extent)):
-                self.mirror(region, memory)
+            self.mirror(region, tensor)
         if is_new or to_write:
             others = [other for other in storage.regions if other is not region and other.extent.meets(region.extent)]
             if others and (to_write or any(other.version.kept is None for other in others)):
@@ -149,13 +144,14 @@ class Memory:
                 leaf.tensor = allocate(layout_of(leaf.tensor)).copy_(leaf.tensor)
         return region
 
-    @staticmethod
-    def _is_state(storage: Storage, extent: Extent) -> bool:
-        return bool((label := storage.history.labels.get(extent.start)) and label.role)
-
-    def mirror(self, region: Region, memory: Any) -> None:
-        """PyTorch fixes the size of a storage that it shares with NumPy."""
-        if not memory.resizable():
+    def mirror(self, region: Region, tensor: Tensor) -> None:
+        """PyTorch fixes the size of a storage that it shares with NumPy, and of one that it maps from a file."""
+        memory = tensor.untyped_storage()
+        if not (
+            memory.resizable()
+            or isinstance(tensor, torch.nn.Parameter)
+            or _is_state(region.version.history, region.extent)
+        ):
             kept = region.version.kept
             region.mirror = kept.tensor if kept else at_offset(memory, *region.extent).clone()
 
@@ -189,6 +185,10 @@ class Memory:
             before, whole.version = whole.version, Version(layout, first.start, storage.history)
             self.log.overlay(before, part.version, whole.version)
         return whole
+
+
+def _is_state(history: History, extent: Extent) -> bool:
+    return bool((label := history.labels.get(extent.start)) and label.role)
 
 
 def _freed(owner: weakref.ref[Memory], key: int, storage: object) -> None:
