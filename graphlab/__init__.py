@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # For editors. At run time, each name is imported when it is 
     from graphlab.api.checking import compare, profile, ranges, shrink, sweep
     from graphlab.api.compiling import partition, resources, unroll
     from graphlab.api.debugging import debug, find_nan
+    from graphlab.api.generating import generation
     from graphlab.api.quantizing import quantize
     from graphlab.api.running import compile, load, run
     from graphlab.api.showing import save_html, show
@@ -51,6 +52,7 @@ supplied.HOMES.update(
 _HOMES = {
     "api.running": "compile load run",
     "api.compiling": "partition resources unroll",
+    "api.generating": "generation",
     "api.quantizing": "quantize",
     "api.autocasting": "autocast",
     "api.debugging": "debug find_nan",
@@ -73,9 +75,9 @@ _MODULES = ("autograd", "nd", "onnx_backend", "random", "sym", "widgets")
 _NAMES = {name: home for home, names in _HOMES.items() for name in names.split()}
 __all__ = [
     "Graph", "GraphlabError", "Request", "Selector", "ShapeError", "TensorType", "asarray", "autocast", "autograd",
-    "compare", "compile", "cpu", "debug", "find_nan", "gpu", "hybridize", "load", "nd", "partition", "profile",
-    "quantize", "random", "ranges", "record", "register_op", "resources", "run", "save_html", "scope", "show", "shrink",
-    "sweep", "sym", "trace", "unroll",
+    "compare", "compile", "cpu", "debug", "find_nan", "generation", "gpu", "hybridize", "load", "nd", "partition",
+    "profile", "quantize", "random", "ranges", "record", "register_op", "resources", "run", "save_html", "scope",
+    "show", "shrink", "sweep", "sym", "trace", "unroll",
 ]  # fmt: skip
 
 

@@ -230,6 +230,10 @@ def _check_shapes(graph: Graph, shapes: Mapping[Value, tuple[int, ...]]) -> None
         declared = leaf.declared.shape if leaf.declared else None
         if declared is None or declared == shape or (graph.resizable and not leaf.constant):
             continue
+        if leaf.constant and leaf.annotations:  # The default of an input, which may have declared free sizes.
+            from graphlab.formats.onnx.header import shape_as_input
+
+            declared = shape_as_input(leaf) or declared
         if not _fits(shape, declared):
             raise ShapeError(f"input {leaf.name!r} has shape {shape}, but the graph expects {declared}")
 

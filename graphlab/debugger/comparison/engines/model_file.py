@@ -54,6 +54,7 @@ class _Labeller(Copier):
             new = self._label(old, super().value(old))
             if old.constant and old in self.feeds:
                 new.constant = Constant.of(self.feeds[old])
+                new.declared = new.constant.type
         return self.values[old]
 
     def visit(self, node: Node) -> None:

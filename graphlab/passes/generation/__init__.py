@@ -1,0 +1,1 @@
+"""Wraps one step of a decoder in a loop whose iterations are tokens."""
