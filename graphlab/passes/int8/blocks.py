@@ -155,7 +155,7 @@ class FourBits(Scheme):
                 self.declined[layer.node] = "its weight is an input, and only a parameter is stored in 4 bits"
             elif reader := _float_reader(layer, survey):
                 self.declined[layer.node] = f"{reader.title} needs its weight in float, so 4 bits would save no space"
-            elif layer.constant.type.size and (dense := _as_dense(layer, survey)):
+            elif dense := _as_dense(layer, survey):
                 self.layers[layer.node] = dense
             else:
                 self.declined[layer.node] = "a 4-bit kernel only multiplies rows by a matrix and adds a bias"

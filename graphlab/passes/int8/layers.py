@@ -141,7 +141,9 @@ class Survey:
             if dtype.kind == "f":
                 self.declined[node] = f"it computes in {dtype}, and only float32 is quantized"
         elif layer := self._as_layer(node, product, operands):
-            if layer.constant and not np.isfinite(layer.constant.array()).all():
+            if not self.tensors[node.inputs[layer.weight]].size:
+                self.declined[node] = "its weight is empty"
+            elif layer.constant and not np.isfinite(layer.constant.array()).all():
                 self.declined[node] = "its weight holds a NaN or an infinity"
             else:
                 self.layers[node] = layer
@@ -163,7 +165,8 @@ class Survey:
             is_supplied = leaf not in (None, self._supplied.get(node.inputs[data])) and side == 1
             is_supplied &= op == "conv" or tensor.ndim == 2
             if (tensor.is_constant or is_supplied) and not self.is_constant(node.inputs[data]):
-                found = _source_axis(operand, axis % operand.type.ndim)
+                is_stack = op == "matmul" and operand.type.ndim > 2  # onnxruntime takes only one scale for that.
+                found = None if is_stack else _source_axis(operand, axis % operand.type.ndim)
                 summed = [
                     _source_axis(x, at % x.type.ndim) for x, at in zip(product.inputs, _SUMMED_AXES[op], strict=True)
                 ]

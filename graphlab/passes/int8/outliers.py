@@ -143,7 +143,7 @@ def _families(layers: Iterable[Layer]) -> Iterator[list[Layer]]:
     """Layers that share data or a weight take the same factors, so that neither is held twice."""
 
     def operands(layer: Layer) -> tuple[object, object]:
-        return layer.node.inputs[layer.data], layer.constant or layer.node.inputs[layer.weight]
+        return layer.node.inputs[layer.data], (layer.constant or layer.node.inputs[layer.weight], layer.depth_axis)
 
     readers = defaultdict(list)
     for layer in layers:

@@ -47,6 +47,21 @@ def test_layers_that_share_data_or_a_weight_hold_each_once(rng):
         assert np.linalg.norm(found - expected) < 0.04 * np.linalg.norm(expected)
 
 
+def test_a_weight_that_is_also_read_transposed_is_scaled_for_each_reader(rng):
+    graph = graph_from(
+        "(float[N, 16] x) => (y) { a = MatMul(x, w)  y = Gemm<transB=1>(a, w) }",
+        w=rng.normal(size=(16, 16)) / LOUD[:, None],
+    )
+    assert error(graph, gl.quantize(graph, [inputs := [rng.normal(size=(64, 16)) * LOUD]]), inputs) < 0.04
+
+
+@pytest.mark.parametrize("shape", [(3, 16, 4), (16, 0)])
+def test_a_stack_of_weights_or_an_empty_one_runs_on_onnxruntime(rng, shape):
+    graph = graph_from("(float[3, 5, 16] x) => (y, z) { y = MatMul(x, w)  z = Relu(x) }", w=rng.normal(size=shape))
+    int8 = gl.quantize(graph, [inputs := [rng.normal(size=(3, 5, 16))]])
+    assert gl.compare(int8, inputs, against="onnxruntime").ok
+
+
 def test_compare_takes_the_scaling_of_channels_for_no_error(rng):
     graph = graph_from(
         "(float[N, 16] x) => (y) { h = Mul(x, loud)  t = Transpose(w)  y = MatMul(h, t) }",
