@@ -45,6 +45,12 @@ class Layer:
         return self.product.op == "conv"
 
     @property
+    def scale_axis(self) -> int | None:
+        """The weight's axis along which int8's scales vary. onnxruntime takes just one for a stack of matrices."""
+        is_stack = not self.is_convolution and self.constant is not None and self.constant.type.ndim > 2
+        return None if is_stack else self.axis
+
+    @property
     def has_channels(self) -> bool:
         """Whether the weight is known, and so is the input channel that each of its elements multiplies."""
         return self.constant is not None and None not in (self.axis, self.data_axis, self.depth_axis)
@@ -165,8 +171,7 @@ class Survey:
             is_supplied = leaf not in (None, self._supplied.get(node.inputs[data])) and side == 1
             is_supplied &= op == "conv" or tensor.ndim == 2
             if (tensor.is_constant or is_supplied) and not self.is_constant(node.inputs[data]):
-                is_stack = op == "matmul" and operand.type.ndim > 2  # onnxruntime takes only one scale for that.
-                found = None if is_stack else _source_axis(operand, axis % operand.type.ndim)
+                found = _source_axis(operand, axis % operand.type.ndim)
                 summed = [
                     _source_axis(x, at % x.type.ndim) for x, at in zip(product.inputs, _SUMMED_AXES[op], strict=True)
                 ]

@@ -87,13 +87,16 @@ class Int8(Scheme):
     def weight_key(self, layer: Layer) -> Hashable:
         """Layers that share a weight share their factors too."""
         evened = None if self.factors_for(layer) is None else layer.depth_axis
-        return layer.constant or layer.node.inputs[layer.weight], layer.axis, evened
+        return layer.constant or layer.node.inputs[layer.weight], layer.scale_axis, evened
 
     def weight(self, layer: Layer) -> tuple[Grid, Constant | None]:
         """Its grid, and its levels unless it is an input."""
         limit, may_saturate = self.options.weight_limit, self.options.may_saturate
         is_paired = (
-            limit > _SAFE and not may_saturate and bool(layer.constant) and None not in (layer.axis, layer.depth_axis)
+            limit > _SAFE
+            and not may_saturate
+            and bool(layer.constant)
+            and None not in (layer.scale_axis, layer.depth_axis)
         )
         limit = limit if may_saturate or is_paired else min(limit, _SAFE)
         if not layer.constant:
@@ -101,10 +104,10 @@ class Int8(Scheme):
         if (key := self.weight_key(layer)) not in self._weights:
             array, factors = layer.constant.array(), self.factors_for(layer)
             array = array if factors is None else layer.scaled(array, factors)
-            peaks = paired_peaks(layer.by_channel(array)) if is_paired else channel_peaks(array, layer.axis)
+            peaks = paired_peaks(layer.by_channel(array)) if is_paired else channel_peaks(array, layer.scale_axis)
             grid = calibration.weight_grid(peaks, limit)
             levels = calibration.weight_levels(
-                array, grid, layer.axis, limit, None if may_saturate else self._usual(layer, array)
+                array, grid, layer.scale_axis, limit, None if may_saturate else self._usual(layer, array)
             )
             self._weights[key] = grid, Constant.of(levels)
         return self._weights[key]
@@ -115,7 +118,7 @@ class Int8(Scheme):
         The pixels under a window are alike, so there the plain sum of the errors matters, whatever their mean.
         """
         channels, factors = self.seen.read_by(layer), self.factors_for(layer)
-        if not channels or layer.by_channel(weight).shape[2:] != (len(channels.mean), 1):
+        if not channels or layer.scale_axis is None or layer.by_channel(weight).shape[2:] != (len(channels.mean), 1):
             return np.array([1, 1e-3], np.float32)
         means, squares = (channels.mean, channels.power)
         if factors is not None:
@@ -171,7 +174,7 @@ class _Writer(Rewriter):
         value = layer.node.inputs[layer.weight]
         if (key := (value, self.scheme.weight_key(layer))) not in self.rounded:
             grid, levels = self.scheme.weight(layer)
-            self.rounded[key] = self.round(layer.node, value, levels or self.value(value), grid, layer.axis)
+            self.rounded[key] = self.round(layer.node, value, levels or self.value(value), grid, layer.scale_axis)
         return self.rounded[key]
 
     def round(self, reader: Node, value: Value, given: Value | Constant, grid: Grid, axis: int | None = None) -> Value:

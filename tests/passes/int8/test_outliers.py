@@ -14,6 +14,7 @@ LOUD = np.float32([500] + [1] * 15)
     ("layer", "shape", "axis", "weight_shape", "weight_axis"),
     [
         ("MatMul(x, w)", (4, 16, 16), 2, (16, 16), 0),
+        ("MatMul(x, w)", (4, 64, 16), 2, (4, 16, 16), 1),
         ("MatMul(w, x)", (16, 64), 0, (16, 16), 1),
         ("Gemm<transA=1, transB=1>(x, w)", (16, 64), 0, (16, 16), 1),
         ("Conv(x, w)", (2, 16, 6, 6), 1, (16, 16, 3, 3), 1),
