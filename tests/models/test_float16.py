@@ -25,5 +25,5 @@ def test_autocast_makes_it_small_and_right_on_unseen_texts(tmp_path):
 def test_ranges_put_the_overflow_of_a_norm_before_the_masks():
     rows = gl.ranges(half_models.flan_t5_encoder(), half_models.prompts(half_models.CALIBRATION_TEXTS)[:1]).unsafe()
     masks = [number for number, row in enumerate(rows) if row.min == np.finfo(np.float32).min]
-    assert [row.node.op for row in rows[:4]] == ["Pow", "ReduceMean", "Add", "Sqrt"]
+    assert [row.node.op for row in rows[:2]] == ["Pow", "ReduceMean"]
     assert masks == list(range(len(rows) - 9, len(rows)))

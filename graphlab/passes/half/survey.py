@@ -95,7 +95,7 @@ class Survey:
 
     def _form(self, node: Node) -> Form | str:
         if node.bodies or not isinstance(node.operator, Composite):
-            return "graphlab cannot see into it"
+            return "it runs code whose types graphlab cannot choose"
         if node.operator.gives_float_indices:
             return "it gives indices"
         if _is_quantized(node):
