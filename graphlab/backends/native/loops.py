@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache, partial, reduce
@@ -223,4 +222,5 @@ class _NestWriter:
 
 def cost_of(expressions: Sequence[Expression]) -> int:
     """Roughly, in cheap passes over one element."""
-    return 1 + math.isqrt(sum(1 if each.op in _CHEAP else 12 for each in expressions if not each.is_per_row) // 4)
+    of_elements = [each for each in expressions if not each.is_per_row and each.op != "load"] or expressions
+    return 1 + sum(1 if each.op in _CHEAP else 12 for each in of_elements) // 8

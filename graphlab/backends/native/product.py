@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 
 from graphlab.backends.base import Declined, Group, Kernel, row_major
 from graphlab.backends.native.code import Code
@@ -12,7 +12,7 @@ from graphlab.backends.native.dot_code import dot_products
 from graphlab.backends.native.fused import copy_launch, fused_launches, row_products_launch
 from graphlab.backends.native.launch import Argument, Launch, Scratch, generated_kernel
 from graphlab.backends.native.processor import processor
-from graphlab.backends.native.product_code import many_rows, partial_sums, total_sums
+from graphlab.backends.native.product_code import MOST_ADDENDS, many_rows, partial_sums, total_sums
 from graphlab.backends.native.threads import Team
 from graphlab.backends.native.tiles import SHORT_TILE, panel_width
 from graphlab.backends.native.unpacking import LONGEST_RUN, Storage
@@ -43,8 +43,13 @@ def product_kernel(group: Group, team: Team) -> Kernel | None:
         launches.append(copy_launch(left, group.strides[left], source, team))
     arguments: dict[str, Argument] = {"rows": rows, "depth": depth, "columns": columns}
     arguments |= {"left": source, "left stride": stride, "result": home, **weights.arguments}
+    addends = [] if few or columns % width else list(islice(_addends(group), MOST_ADDENDS))
+    arguments["addends"] = len(addends)
+    for number, addend in enumerate([*addends, *[(0, 0)] * MOST_ADDENDS][:MOST_ADDENDS]):
+        arguments[f"addend {number}"], arguments[f"addend {number} stride"] = addend
     crew = team.for_work(rows * depth * columns * _PRODUCTS_PER_ELEMENT)
-    launches += [*_product(weights.storage, few, depth, columns, arguments, crew, scratch), *_chain(group, home, team)]
+    launches += _product(weights.storage, few, depth, columns, arguments, crew, scratch)
+    launches += _chain(group, 1 + len(addends), home, team)
     return generated_kernel(group, launches, None, scratch.size, weights.packed_bytes, _precision(weights.storage))
 
 
@@ -97,13 +102,28 @@ def _row_stride(left: Value, group: Group) -> int | None:
     return outer[-1][1] if is_even and (step == 1 or depth == 1) else None
 
 
-def _chain(group: Group, home: Argument, team: Team) -> Iterator[Launch]:
+def _addends(group: Group) -> Iterator[tuple[Value, int]]:
+    """What the first nodes after the product add to it, each with its rows' stride."""
+    for earlier, node in pairwise(group.nodes):
+        others = [value for value in node.inputs if value is not earlier.outputs[0]]
+        if node.op != "add" or len(others) != 1 or others[0].producer in group.nodes:
+            return
+        (addend,), type = others, earlier.outputs[0].type
+        is_row = addend.type.shape[-1:] == type.shape[-1:] and all(size == 1 for size in addend.type.shape[:-1])
+        if addend.type.dtype != FLOAT or not (is_row or addend.type == type):
+            return
+        if (stride := _row_stride(addend, group)) is None:
+            return
+        yield addend, stride
+
+
+def _chain(group: Group, first: int, home: Argument, team: Team) -> Iterator[Launch]:
     """The nodes between two reshapes are one launch, which works in place on the product."""
     made = [node.outputs[0] for node in group.nodes]
     strides = {value: group.strides[value] for value in group.inputs}
     strides |= {value: row_major(value.type.shape) for value in made}
     homes = dict.fromkeys(made[:-1], home)
-    for is_reshape, run in groupby(group.nodes[1:], lambda node: node.op == "reshape"):
+    for is_reshape, run in groupby(group.nodes[first:], lambda node: node.op == "reshape"):
         nodes = list(run)
         if not is_reshape:
             yield from fused_launches(nodes, nodes[-1].outputs, strides, team, homes)

@@ -26,6 +26,8 @@ from graphlab.backends.native.unpacking import Panel, Storage
 from graphlab.backends.native.vectors import FLOAT, Pointer, Vector
 from graphlab.backends.native.writer import Writer
 
+MOST_ADDENDS = 2
+"""A bias and a residual, which ``many_rows`` adds before it stores a tile."""
 _BLOCK_ROWS, _BLOCK_FLOATS = 288, 96 * 1024
 """A block of the left matrix stays in the second cache while the panels pass."""
 _PACKED_DEPTH, _UNPACKED_DEPTH = 1024, 512
@@ -175,12 +177,21 @@ def many_rows(target: Processor, storage: Storage) -> Code:
                 (left, product.left_stride),
                 (floats, width),
                 (result, is_edge.select(rows.literal(width), product.columns)),
-                (top > 0) & (is_edge ^ True),
+                [((top > 0) & (is_edge ^ True), inside, product.columns), *_addends(product, start, tile, top + step)],
                 _fetcher(panel, following.address(below), step),
             )
             with writer.when(is_edge), writer.loop(0, rows) as row:
                 product.store(start + row, tile, load_row(edge + row * width, target.lanes), top > 0)
     return writer.finish()
+
+
+def _addends(product: _Product, row: Vector, tile: Vector, bottom: Vector) -> Iterator[tuple[Vector, Pointer, Vector]]:
+    """They come after the last rows of weights, so that a sum is rounded as it is in a step of its own."""
+    writer = product.writer
+    for number in range(MOST_ADDENDS):
+        stride = writer.number(f"addend {number} stride")
+        is_added = (writer.number("addends") > number) & (bottom >= product.depth)
+        yield is_added, writer.pointer(f"addend {number}") + (row * stride + product.column(tile)), stride
 
 
 def _unpacked(panel: Panel, top: Vector, depth: Vector) -> Pointer:

@@ -59,10 +59,10 @@ def multiply_panel(
     left: tuple[Pointer, Vector | int],
     panel: tuple[Pointer, Vector | int],
     result: tuple[Pointer, Vector | int],
-    adds: Vector | None = None,
+    addends: Sequence[tuple[Vector, Pointer, Vector]] = (),
     meanwhile: Callable[[], None] = lambda: None,
 ) -> None:
-    """Each matrix comes with its rows' stride. Where it ``adds``, the result holds sums to begin with.
+    """Each matrix comes with its rows' stride. Each of the ``addends`` is added in turn, if its condition holds.
 
     A row's products are the same whichever tile it falls in, and a tile with room to spare repeats the last row.
     ``meanwhile`` is written into the loop, to prefetch.
@@ -74,6 +74,10 @@ def multiply_panel(
         numbers = [(start + row).at_most(rows - 1) for row in range(height)]
         factors, tile = [left[0] + number * left[1] for number in numbers], zero_tile(writer, height, lanes)
         whole = depth & -_UNROLLED
+        for is_added, addend, stride in addends:
+            with writer.when(is_added):
+                for number in numbers:
+                    (addend + number * stride).prefetch()
         for first, last, step in (0, whole, _UNROLLED), (whole, depth, 1):
             with writer.loop(first, last, step) as k:
                 here, below = [factor + k for factor in factors], panel[0] + k * panel[1]
@@ -81,14 +85,13 @@ def multiply_panel(
                     meanwhile()
                 for ahead in range(step):
                     add_products(tile, [factor + ahead for factor in here], load_row(below + ahead * panel[1], lanes))
-        places = [result[0] + number * result[1] for number in numbers]
-        if adds is not None:
-            with writer.when(adds):
-                for place, sums in zip(places, tile, strict=True):
-                    for total, earlier in zip(sums, load_row(place, lanes), strict=True):
-                        total.set(total.get() + earlier)
-        for place, sums in zip(places, tile, strict=True):
-            store_row(place, [total.get() for total in sums])
+        for is_added, addend, stride in addends:
+            with writer.when(is_added):
+                for number, sums in zip(numbers, tile, strict=True):
+                    for total, vector in zip(sums, load_row(addend + number * stride, lanes), strict=True):
+                        total.set(total.get() + vector)
+        for number, sums in zip(numbers, tile, strict=True):
+            store_row(result[0] + number * result[1], [total.get() for total in sums])
         done.set(start + height)
 
     with writer.repeat(lambda: done.get() < rows):

@@ -55,6 +55,21 @@ def test_a_chain_with_a_reshape_stays_one_step():
     assert kernels == ["matmul+add+relu+reshape+add (generated)"]
 
 
+@pytest.mark.parametrize(("depth", "columns"), [(40, 64), (1100, 64), (1100, 70)])
+def test_sums_after_a_product_are_rounded_as_steps_of_their_own(depth, columns):
+    x, weights, bias = floats(2, 7, depth), floats(depth, columns), floats(columns) * 1000
+    wide, column = floats(2, 7, columns + 3), floats(7, 1)
+    product, _ = run_generated(graph_of(lambda x: x @ core.constant(weights), x), x)
+    for add in (
+        lambda y, bias, wide, column: wide[..., 3:] + (y + bias) + bias,
+        lambda y, bias, wide, column: y + wide[0, :, 3:] + bias + column,
+        lambda y, bias, wide, column: y + column + bias + wide[..., 3:],
+    ):
+        given = x, bias, wide, column
+        graph = graph_of(lambda x, *rest, add=add: add(x @ core.constant(weights), *rest), *given)
+        np.testing.assert_array_equal(run_generated(graph, *given)[0], add(product, *given[1:]))
+
+
 def packed(levels, bits):
     fields = np.pad(levels, [(0, 0), (0, -levels.shape[1] % (8 // bits))]).reshape(len(levels), -1, 8 // bits)
     return (fields << np.arange(0, 8, bits)).sum(-1).astype(np.uint8)
