@@ -58,6 +58,23 @@ class Pointer(NamedTuple):
     setter: int = 0
 
 
+class Track(NamedTuple):
+    """Where a tensor lies in each iteration of a loop: at ``start + counter * stride``, in bytes."""
+
+    start: int
+    stride: int
+    alternates: bool = False
+    """Whether the number of trips so far, modulo 2, takes the counter's place."""
+    first: int = 0
+    """Where it lies instead before any trip, unless this is 0."""
+
+    def after(self, first: int, is_reverse: bool) -> Track:
+        """The track that is one iteration behind this one, and that begins at ``first``."""
+        if self.alternates:
+            return Track(self.start + self.stride, -self.stride, True, first)
+        return Track(self.start + (self.stride if is_reverse else -self.stride), self.stride, False, first)
+
+
 @dataclass(frozen=True, eq=False)
 class Stages:
     calls: Sequence[Call]

@@ -9,30 +9,34 @@ import numpy as np
 
 from graphlab.backends.base import Backend, Kernel
 from graphlab.ir.errors import GraphlabError
-from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.types import Array
 from graphlab.ops.control import LOOP, LoopShape
 from graphlab.ops.resources import Needs
 from graphlab.runtime.frame import Driver, Frame, Observer, array_in
+from graphlab.runtime.inlined_loops import InlinedLoop, clear_unused
 from graphlab.runtime.inlining import Inlined, can_inline, locate
 from graphlab.runtime.program import Program
+
+_WORTH_A_SECOND_PLACE = 4096
+"""Bytes."""
 
 
 def control_kernel(node: Node, bodies: Sequence[Program], backend: Backend) -> Kernel:
     """Only one body runs at a time, so they share their memory."""
     sizes = [max(body.memory.size for body in bodies)]
     if node.operator is LOOP:
-        sizes += [value.type.nbytes for value in _loop_buffers(node, bodies[0])]
+        sizes += [value.type.nbytes for value in _loop_buffers(node, bodies[0], backend)]
     needs = Needs.scratch(*sizes)
     driver = LoopDriver if node.operator is LOOP else CondDriver
     return Kernel(backend.name, node.op, partial(driver, node, bodies, backend, needs), needs=needs)
 
 
-def _loop_buffers(node: Node, step: Program) -> list[Value]:
-    """The counter, the slices, and the new states that have to be set aside."""
+def _loop_buffers(node: Node, step: Program, backend: Backend) -> list[Value]:
+    """The counter, the slices, the new states that have to be set aside, and those that alternate."""
     finals = step.graph.output_values[LoopShape.of(node).finals]
-    return [*step.graph.leaves[: 1 + node.attrs["num_data"]], *(finals[i] for i in _entangled(node, step))]
+    twice = [*_entangled(node, step), *_alternating(node, step, backend)]
+    return [*step.graph.leaves[: 1 + node.attrs["num_data"]], *(finals[number] for number in twice)]
 
 
 def _entangled(node: Node, step: Program) -> list[int]:
@@ -43,17 +47,15 @@ def _entangled(node: Node, step: Program) -> list[int]:
     return [i for i, value in enumerate(new) if value is not old[i] and step.roots.get(value, value) in old]
 
 
-def _is_int64(array: Array | None) -> bool:
-    return array is None or array.dtype == np.int64
-
-
-def _is_read(graph: Graph, number: int) -> bool:
-    return bool(graph.leaves[number].consumers) or graph.leaves[number] in graph.output_values
-
-
-def _clear_unused(stacks: Sequence[Array], trips: Array) -> None:
-    for stacked in stacks:
-        stacked[int(trips) :] = 0
+def _alternating(node: Node, step: Program, backend: Backend) -> list[int]:
+    """The states that get a second place. An inlined loop writes each new value there, and so need not copy it."""
+    parts, results = LoopShape.of(node), step.graph.output_values
+    return [
+        number
+        for number, value in enumerate(results[parts.finals] if backend.flow and can_inline(node) else ())
+        if step.roots.get(value, value).producer and value not in results[parts.rows]
+        if value.type.nbytes >= _WORTH_A_SECOND_PLACE
+    ]
 
 
 class LoopDriver(Driver):
@@ -75,66 +77,34 @@ class LoopDriver(Driver):
         parts, step = LoopShape.of(node), bodies[0]
         inputs, outputs = [arrays[value] for value in node.inputs], [arrays[value] for value in node.outputs]
         memory, *grants = needs.grant(backend.context, scratch)
-        self._counter, *buffers = map(array_in, grants, (value.type for value in _loop_buffers(node, step)))
+        self.counter, *buffers = map(array_in, grants, (value.type for value in _loop_buffers(node, step, backend)))
         slices = buffers[parts.data]
-        self.states, self._initial = outputs[parts.finals], inputs[parts.states]
-        leaves = [self._counter, *slices, *self.states, *inputs[parts.captured]]
+        self.states, self.initial = outputs[parts.finals], inputs[parts.states]
+        leaves = [self.counter, *slices, *self.states, *inputs[parts.captured]]
         self.frames = [Frame(body, backend, memory, leaves) for body in bodies]
         results = self.frames[0].outputs
-        self._slices = list(zip(slices, inputs[parts.data], strict=True))
-        self._rows = list(zip(outputs[parts.rows], results[parts.rows], strict=True))
-        self._stacks = outputs[parts.rows]
+        self.slices = list(zip(slices, inputs[parts.data], strict=True))
+        self.rows = list(zip(outputs[parts.rows], results[parts.rows], strict=True))
         new = results[parts.finals]
-        aside = dict(zip(_entangled(node, step), buffers[len(slices) :], strict=True))
-        self._moves = [(buffer, new[index]) for index, buffer in aside.items()]
-        self._moves += [(state, aside.get(i, new[i])) for i, state in enumerate(self.states) if new[i] is not state]
-        self._limit = inputs[-1] if node.attrs["counted"] else None
-        self._trips = outputs[-1]
-        if backend.flow and can_inline(node) and node.attrs["length"] and _is_int64(self._limit):
-            self.inlined = self._inline(Inlined(node, backend.flow, self._counter))
-
-    def _inline(self, inlined: Inlined) -> Inlined:
-        """Slices are read, and rows written, where they lie, unless a step cannot be pointed there."""
-        (step, *conditions), parts, attrs = self.frames, LoopShape.of(self.node), self.node.attrs
-        leaves, results = step.program.graph.leaves[1:], step.program.graph.output_values
-        roots = [step.program.roots.get(value, value) for value in results]
-        for target, source in (*zip(self.states, self._initial, strict=True), (self._trips, np.array(-1, np.int64))):
-            inlined.copy(target, source)
-        head = inlined.reserve()
-        for number, (leaf, (buffer, data)) in enumerate(zip(leaves[parts.data], self._slices, strict=True), 1):
-            is_tested = any(_is_read(frame.program.graph, number) for frame in conditions)
-            if is_tested or not inlined.move(step, leaf, data):
-                inlined.pointed.append((inlined.copy(buffer, data[0, ...])[1], data))
-        tests = []
-        for frame in conditions:
-            inlined.add_frame(frame)
-            tests.append((inlined.reserve(), frame.outputs[0]))
-        inlined.add_frame(step)
-        rows = list(zip(results[parts.rows], roots[parts.rows], self._rows, strict=True))
-        copied = [row for row in rows if not (row[1].producer and inlined.move(step, row[0], row[2][0]))]
-        for _, root, (stacked, row) in copied:
-            inlined.pointed.append((inlined.copy(stacked[0, ...], row, root)[0], stacked))
-        root_of = {id(array): root for array, root in zip(step.outputs, roots, strict=True)}
-        for target, source in self._moves:
-            inlined.copy(target, source, root_of.get(id(source)))
-        inlined.calls.append(inlined.flow.jump(head - len(inlined.calls)))
-        for position, is_going_on in tests:
-            inlined.land(position, unless=is_going_on)
-        limit = np.array(attrs["length"], np.int64) if self._limit is None else self._limit
-        progress = self._trips, self._counter, limit, attrs["length"], attrs["reverse"]
-        inlined.calls[head] = inlined.flow.next_iteration(*progress, inlined.pointed, len(inlined.calls) - head)
-        if rows and (conditions or attrs["counted"]):
-            inlined.calls.append(partial(_clear_unused, self._stacks, self._trips))
-        return inlined
+        rest = iter(buffers[len(slices) :])
+        aside = {number: next(rest) for number in _entangled(node, step)}
+        self.spares = dict(zip(_alternating(node, step, backend), rest, strict=True))
+        self.moves = [(buffer, new[index]) for index, buffer in aside.items()]
+        self.moves += [(state, aside.get(i, new[i])) for i, state in enumerate(self.states) if new[i] is not state]
+        self.limit = inputs[-1] if node.attrs["counted"] else None
+        self.trips = outputs[-1]
+        is_countable = node.attrs["length"] and (self.limit is None or self.limit.dtype == np.int64)
+        if backend.flow and can_inline(node) and is_countable:
+            self.inlined = InlinedLoop(self, backend.flow)
 
     def indices(self) -> range:
-        indices = range(self.node.attrs["length"])[: None if self._limit is None else max(int(self._limit), 0)]
+        indices = range(self.node.attrs["length"])[: None if self.limit is None else max(int(self.limit), 0)]
         return indices[::-1] if self.node.attrs["reverse"] else indices
 
     def begin(self) -> None:
         if self.inlined:
             self.inlined.point_home()
-        for state, initial in zip(self.states, self._initial, strict=True):
+        for state, initial in zip(self.states, self.initial, strict=True):
             state[...] = initial
 
     def advance(self, index: int, observer: Observer | None = None, iteration: tuple[int, ...] = ()) -> bool:
@@ -153,21 +123,21 @@ class LoopDriver(Driver):
 
     def enter(self, index: int) -> None:
         """Give the bodies their inputs for an iteration."""
-        self._counter[...] = index
-        for buffer, data in self._slices:
+        self.counter[...] = index
+        for buffer, data in self.slices:
             buffer[...] = data[index]
 
     def leave(self, index: int) -> None:
         """Take the rows and the new states from the step, which has run."""
-        for stacked, row in self._rows:
+        for stacked, row in self.rows:
             stacked[index] = row
-        for target, source in self._moves:
+        for target, source in self.moves:
             target[...] = source
 
     def end(self, trips: int) -> None:
-        self._trips[...] = trips
+        self.trips[...] = trips
         if trips < self.node.attrs["length"]:
-            _clear_unused(self._stacks, self._trips)
+            clear_unused([stacked for stacked, _ in self.rows], self.trips)
 
     def __call__(self, observer: Observer | None = None, iteration: tuple[int, ...] = ()) -> None:
         self.begin()

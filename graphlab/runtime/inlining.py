@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from graphlab.backends.base import Call
-from graphlab.backends.stages import Pointer
+from graphlab.backends.stages import Pointer, Track
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Value
 from graphlab.ir.origins import blame, holder_of
@@ -27,17 +28,20 @@ def can_inline(node: Node) -> bool:
     return is_core and not any(value.type.dtype.kind in "OSU" for value in (*node.inputs, *node.outputs))
 
 
+def _fills(view: Array, home: Array) -> bool:
+    return bool(view.flags.c_contiguous and view.nbytes == home.nbytes and view.ctypes.data == home.ctypes.data)
+
+
 class Inlined:
     """The calls so far, and the pointers that follow a loop's counter."""
 
     def __init__(self, node: Node, flow: Flow, counter: Array | None = None) -> None:
         self.node, self.flow, self._counter = node, flow, counter
         self.calls: list[Call] = []
-        self.pointed: list[tuple[Pointer, Array]] = []
-        """Each with the array whose rows it steps through."""
+        self.pointed: list[tuple[Pointer, Track]] = []
+        self.moved: dict[Value, tuple[Array, Track]] = {}
+        """For a tensor that lies somewhere else in each iteration: its place in the frame, and its track."""
         self._starts: dict[Frame, int] = {}
-        self._moved: dict[Value, tuple[Array, Array]] = {}
-        """For a tensor that lies in the rows of an array: its place in the frame, and that array."""
         self._homes: list[tuple[Pointer, Array]] = []
 
     def add_frame(self, frame: Frame) -> None:
@@ -53,27 +57,29 @@ class Inlined:
         """Make the reserved call a jump to the next one that is added."""
         self.calls[position] = self.flow.jump(len(self.calls) - position, unless)
 
-    def move(self, frame: Frame, value: Value, rows: Array) -> bool:
-        """Have a tensor lie in the current one of ``rows``, if every step can be pointed at that."""
-        root = frame.program.roots.get(value, value)
-        if root in self._moved or root.constant:
-            return False
-        array, home = frame.arrays[value], frame.arrays[root]
-        fills_home = array.flags.c_contiguous and array.nbytes == home.nbytes and array.ctypes.data == home.ctypes.data
-        if not (fills_home and rows[0, ...].flags.c_contiguous) or (pointers := frame.pointers(root)) is None:
-            return False
-        self._moved[root] = home, rows
-        self.pointed += [(pointer, rows) for pointer in pointers]
-        self._homes += [(pointer, home) for pointer in pointers]
+    def move(self, places: Sequence[tuple[Frame, Value, Track]]) -> bool:
+        """Have tensors lie on their tracks, in row-major order, if every step can be pointed there for all of them."""
+        found = []
+        for frame, value, track in places:
+            root = frame.program.roots.get(value, value)
+            if root in self.moved or root.constant or not _fills(frame.arrays[value], frame.arrays[root]):
+                return False
+            if (pointers := frame.pointers(root)) is None:
+                return False
+            found.append((root, frame.arrays[root], pointers, track))
+        for root, home, pointers, track in found:
+            self.moved[root] = home, track
+            self.pointed += [(pointer, track) for pointer in pointers]
+            self._homes += [(pointer, home) for pointer in pointers]
         return True
 
     def copy(self, target: Array, source: Array, root: Value | None = None) -> tuple[Pointer, Pointer]:
         """``root`` is the tensor in whose memory ``source`` lies."""
         call, to_target, to_source = self.flow.copy(target, source)
         self.calls.append(call)
-        if root in self._moved:
-            home, rows = self._moved[root]
-            self.pointed.append((to_source._replace(offset=source.ctypes.data - home.ctypes.data), rows))
+        if root in self.moved:
+            home, track = self.moved[root]
+            self.pointed.append((to_source._replace(offset=source.ctypes.data - home.ctypes.data), track))
         return to_target, to_source
 
     def point_home(self) -> None:

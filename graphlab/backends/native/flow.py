@@ -13,9 +13,10 @@ from graphlab.backends.native.functions import library_address
 from graphlab.backends.native.processor import BASELINE
 from graphlab.backends.native.vectors import INDEX
 from graphlab.backends.native.writer import STATUS, Writer
-from graphlab.backends.stages import NativeCall, Pointer
+from graphlab.backends.stages import NativeCall, Pointer, Track
 from graphlab.ir.types import Array
 
+_POINTER_SLOTS = len(Pointer._fields) + len(Track._fields)
 _FALSE = np.zeros((), bool)
 
 
@@ -27,7 +28,7 @@ class _Copy(IntEnum):
 
 
 class _Loop(IntEnum):
-    """The first three are addresses. Then come a setter, a target, an address and a stride for each pointer."""
+    """The first three are addresses. Then come the fields of each pointer and of its track."""
 
     TRIPS, COUNTER, LIMIT, LENGTH, IS_REVERSE, POINTERS = range(6)
 
@@ -69,17 +70,20 @@ def _next_address() -> int:
     trips, counter, limit, length, is_reverse, count = ((writer.arguments + int(slot)).load() for slot in _Loop)
     done, total = writer.pointer(trips, INDEX).load() + 1, writer.pointer(limit, INDEX).load().at_most(length)
     writer.pointer(trips, INDEX).store(done)
-    with writer.when(done >= total):
-        writer.leave(1)
     index = is_reverse.equal(0).select(done, total - 1 - done)
     writer.pointer(counter, INDEX).store(index)
     with writer.loop(0, count) as number:
-        entry = writer.arguments + (number * 4 + len(_Loop))
-        setter, target, start, stride = ((entry + slot).load() for slot in range(4))
+        entry = writer.arguments + (number * _POINTER_SLOTS + len(_Loop))
+        target, offset, setter, start, stride, alternates, first = (
+            (entry + slot).load() for slot in range(_POINTER_SLOTS)
+        )
+        usual = start + alternates.equal(0).select(index, done & 1) * stride
+        address = (done.equal(0) & first.not_equal(0)).select(first, usual) + offset
         with writer.when(setter.equal(0)):
-            writer.pointer(target, INDEX).store(start + index * stride)
-        with writer.when(setter.not_equal(0)):
-            writer.call(setter, STATUS, target, start + index * stride)
+            writer.pointer(target, INDEX).store(address)
+        with writer.when(setter.not_equal(0) & (done < total)):
+            writer.call(setter, STATUS, target, address)
+    writer.leave(done >= total)
     return writer.finish(BASELINE).address
 
 
@@ -87,7 +91,7 @@ class Flow:
     """A jump counts calls from its own, and only a ``NativeRunner`` makes it."""
 
     def copy(self, target: Array, source: Array) -> tuple[NativeCall, Pointer, Pointer]:
-        """A copy between arrays of one shape and dtype that do not overlap, with its pointers to both."""
+        """A copy between arrays of one shape and dtype that are the same or apart, with its pointers to both."""
         assert (target.shape, target.dtype) == (source.shape, source.dtype)
         run, axes = target.itemsize, list[list[int]]()
         given = zip(target.shape, target.strides, source.strides, strict=True)
@@ -116,14 +120,14 @@ class Flow:
         limit: Array,
         length: int,
         is_reverse: bool,
-        pointed: Sequence[tuple[Pointer, Array]],
+        pointed: Sequence[tuple[Pointer, Track]],
         exit_by: int,
     ) -> NativeCall:
-        """Adds one to ``trips``, and jumps if that reaches ``limit`` or ``length``. Otherwise it sets ``counter``, and
-        points each pointer at that row of its array. The first three hold an int64."""
+        """Adds one to ``trips``, sets ``counter``, and moves each pointer along its track. Then it jumps if the trips
+        have reached ``limit`` or ``length``. The first three hold an int64."""
         slots = [trips.ctypes.data, counter.ctypes.data, limit.ctypes.data, length, is_reverse, len(pointed)]
-        for pointer, rows in pointed:
-            slots += pointer.setter, pointer.target, rows.ctypes.data + pointer.offset, rows.strides[0]
+        for pointer, track in pointed:
+            slots += *pointer, *track
         block = np.array(slots, np.int64)
         return NativeCall(_next_address(), block.ctypes.data, jump=exit_by, owned=(block, limit))
 

@@ -18,9 +18,10 @@ from graphlab.backends.native.tiles import SHORT_TILE, panel_width
 from graphlab.backends.native.unpacking import LONGEST_RUN, Storage
 from graphlab.backends.native.vectors import FLOAT
 from graphlab.backends.native.weights import weights_of
-from graphlab.ir.node import Value
+from graphlab.ir.node import Node, Value
 
 _PRODUCTS_PER_ELEMENT = 2
+_CACHED_BYTES = 4 << 20
 _PARTS = 8
 """So many threads are enough to take all of the memory's speed."""
 
@@ -48,9 +49,19 @@ def product_kernel(group: Group, team: Team) -> Kernel | None:
     for number, addend in enumerate([*addends, *[(0, 0)] * MOST_ADDENDS][:MOST_ADDENDS]):
         arguments[f"addend {number}"], arguments[f"addend {number} stride"] = addend
     crew = team.for_work(rows * depth * columns * _PRODUCTS_PER_ELEMENT)
+    arguments["most rows"] = _rows_of_a_thread(head, rows, crew)
     launches += _product(weights.storage, few, depth, columns, arguments, crew, scratch)
     launches += _chain(group, 1 + len(addends), home, team)
     return generated_kernel(group, launches, None, scratch.size, weights.packed_bytes, _precision(weights.storage))
+
+
+def _rows_of_a_thread(product: Node, rows: int, team: Team) -> int:
+    """Threads share the columns, unless a loop keeps the weights in the cache. There each takes the rows that it has
+    in the elementwise steps too, so that no tensor passes between their cores."""
+    graph, weights = product.outputs[0].graph, product.inputs[1]
+    if graph is None or graph.root is graph or weights.type.nbytes > _CACHED_BYTES:
+        return rows
+    return rows // team.threads if rows % (2 * SHORT_TILE * team.threads) == 0 else rows
 
 
 class _ScratchSpace:

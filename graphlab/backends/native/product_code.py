@@ -139,7 +139,8 @@ def total_sums(target: Processor) -> Code:
 def _blocks(product: _Product, depth: Vector) -> Iterator[tuple[Vector, Vector, Vector, Vector]]:
     """This thread's blocks of rows: the first row, how many, and the range of tiles."""
     writer, tiles, rows = product.writer, product.tiles, product.writer.number("rows")
-    height = _even_part(rows, (_BLOCK_FLOATS / depth).at_most(_BLOCK_ROWS) & -2, 2)
+    most = (_BLOCK_FLOATS / depth).at_most(_BLOCK_ROWS).at_most(writer.number("most rows") + 1)
+    height = _even_part(rows, most & -2, 2)
     first, last = product.share((rows + height - 1) / height * tiles)
     with writer.loop(first / tiles, (last + tiles - 1) / tiles) as block:
         start, earlier = block * height, block * tiles

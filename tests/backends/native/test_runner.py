@@ -10,8 +10,12 @@ import pytest
 
 import graphlab as gl
 from graphlab import sym
+from graphlab.backends import get_backend
 from graphlab.backends.native.flow import Flow
 from graphlab.backends.native.processor import has_baseline
+from graphlab.ops import core
+from graphlab.runtime.plan import Plan
+from tests.core_graphs import graph_of
 
 pytestmark = pytest.mark.skipif(not has_baseline(), reason="the runner is x86-64 code")
 RNG = np.random.default_rng(0)
@@ -145,3 +149,61 @@ def test_a_copy_is_numpys_between_any_layouts(dtype):
         Flow().copy(target[part], numbers[part])[0]()
         expected[part] = numbers[part]
         np.testing.assert_array_equal(target, expected)
+
+
+def carry(x, states):
+    """A state that is also a row, one that is not, one that takes another's old value, and two that get one value."""
+    shown, hidden, delayed, twin, other_twin = states
+    new, same = sym.tanh(sym.dot(shown, sym.var("w")) + hidden), twin * 0.5 - other_twin * 0.25 + x
+    return [new, hidden], [new, hidden * 0.5 + x - delayed, hidden, same, same]
+
+
+def carry_in_numpy(xs, states):
+    rows = []
+    for x in xs:
+        shown, hidden, delayed, twin, other_twin = states
+        new, same = np.tanh(shown @ W + hidden), twin * 0.5 - other_twin * 0.25 + x
+        rows.append([new, hidden])
+        states = [new, hidden * 0.5 + x - delayed, hidden, same, same]
+    return np.reshape(rows, (len(xs), 2, 64, 16)).swapaxes(0, 1), states
+
+
+@pytest.mark.parametrize("length", [1, 4, 5])
+def test_large_states_are_carried_whatever_the_number_of_trips(length):
+    names = [f"s{number}" for number in range(5)]
+    inputs = {name: RNG.normal(size=(64, 16)).astype(np.float32) for name in names}
+    xs = RNG.normal(size=(length, 64, 16)).astype(np.float32)
+    rows, states = sym.contrib.foreach(carry, sym.var("x"), [sym.var(name) for name in names])
+    plan, expected = gl.compile(sym.Group([*rows, *states]), backend="onednn"), carry_in_numpy(xs, inputs.values())
+    for _ in range(2):
+        for ours, theirs in zip(plan({**inputs, "x": xs, "w": W}), (*expected[0], *expected[1]), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize("trips", [0, 1, 2, 3, 6])
+def test_a_condition_reads_a_large_state_where_it_lies(trips):
+    def step(shown, hidden):
+        return (new := shown + hidden), [new, hidden + 1]
+
+    start = [sym.var("shown"), sym.var("hidden")]
+    rows, last = sym.contrib.while_loop(lambda _, hidden: sym.max(hidden) < trips, step, start, 6)
+    ones = np.ones((64, 16), np.float32)
+    found = gl.run(sym.Group([rows, *last]), {"shown": ones, "hidden": 0 * ones}, backend="onednn")
+    sums = [1 + sum(range(count + 1)) for count in range(trips)]
+    np.testing.assert_array_equal(found[0], np.multiply.outer(sums + [0] * (6 - trips), ones))
+    np.testing.assert_array_equal(found[1:], [[1, *sums][-1] * ones, trips * ones])
+
+
+@pytest.mark.parametrize("trips", [-1, 0, 1, 2, 3, 9])
+@pytest.mark.parametrize("is_reverse", [False, True])
+def test_a_counted_loop_runs_over_its_first_rows_in_either_direction(trips, is_reverse):
+    def function(xs, start, limit):
+        def step(_, slices, states):
+            return [new := states[0] * 0.5 + slices[0]], [new, states[1] * 0.25 - new]
+
+        result = core.loop(step, [xs], [start, start], reverse=is_reverse, trips=limit)
+        return [*result.stacked, *result.states, result.trips]
+
+    given = [RNG.normal(size=(4, 1024)).astype(np.float32), np.ones(1024, np.float32), np.array(trips)]
+    ours, expected = (Plan(graph_of(function, *given), get_backend(name))(given) for name in ("onednn", "numpy"))
+    np.testing.assert_equal(ours, expected)
