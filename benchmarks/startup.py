@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import engines, models, recurrent
+from benchmarks import engines, half_models, models, recurrent
 from benchmarks.harness import BENCHMARKS, OURS, Row, Samples, alternate, benchmark, seconds
 
 _RUNS = 5
@@ -37,6 +37,7 @@ _image, _tokens = partial(models.images, 1), partial(models.tokens, 1)
 _smollm2, _distilgpt2 = (partial(each.feeds, 128) for each in (models.SMOLLM2_DECODER, models.DISTILGPT2_DECODER))
 _MODELS = {
     "resnet50": _Model("ResNet-50", models.resnet50, _image, limits_memory=True),
+    "resnet50_float16": _Model("ResNet-50 in float16", half_models.resnet50_float16, _image),
     "minilm": _Model("MiniLM", models.minilm, _tokens, limits_memory=True),
     "minilm_quantized": _Model("MiniLM's `model_quantized.onnx`", models.minilm_quantized, _tokens),
     "dinov2": _Model("DINOv2", models.dinov2, _image),

@@ -46,8 +46,9 @@ def product_kernel(group: Group, team: Team) -> Kernel | None:
     arguments |= {"left": source, "left stride": stride, "result": home, **weights.arguments}
     addends = [] if few or columns % width else list(islice(_addends(group), MOST_ADDENDS))
     arguments["addends"] = len(addends)
-    for number, addend in enumerate([*addends, *[(0, 0)] * MOST_ADDENDS][:MOST_ADDENDS]):
-        arguments[f"addend {number}"], arguments[f"addend {number} stride"] = addend
+    for number in range(MOST_ADDENDS):
+        addend, addend_stride = addends[number] if number < len(addends) else (source, 0)
+        arguments[f"addend {number}"], arguments[f"addend {number} stride"] = addend, addend_stride
     crew = team.for_work(rows * depth * columns * _PRODUCTS_PER_ELEMENT)
     arguments["most rows"] = _rows_of_a_thread(head, rows, crew)
     launches += _product(weights.storage, few, depth, columns, arguments, crew, scratch)
@@ -153,4 +154,4 @@ def row_products_kernel(group: Group, team: Team) -> Kernel | None:
     if not (is_batch and left.type.shape[-2] == 1 and result.type.dtype == FLOAT):
         return None
     launch = row_products_launch(head, group.strides, result, team)
-    return generated_kernel(group, [launch, *_chain(group, result, team)])
+    return generated_kernel(group, [launch, *_chain(group, 1, result, team)])
