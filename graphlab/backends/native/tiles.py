@@ -81,7 +81,7 @@ def multiply_panel(
         for first, last, step in (0, whole, _UNROLLED), (whole, depth, 1):
             with writer.loop(first, last, step) as k:
                 here, below = [factor + k for factor in factors], panel[0] + k * panel[1]
-                if step > 1:
+                for _ in range((step > 1) * (2 if height == SHORT_TILE else 1)):  # Few rows leave few turns.
                     meanwhile()
                 for ahead in range(step):
                     add_products(tile, [factor + ahead for factor in here], load_row(below + ahead * panel[1], lanes))

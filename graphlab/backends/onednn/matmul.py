@@ -59,12 +59,12 @@ def _can_be_generated(group: Group, node: Node) -> bool:
 
 
 def _is_quicker_generated(group: Group, node: Node) -> bool:
-    """With AVX-512, oneDNN packs float32 weights once, and reaches the peak on all but a few rows."""
+    """On many rows of float32, oneDNN is as quick with AVX-512, and quicker if the left matrix is transposed."""
     if not _can_be_generated(group, node):
         return False
-    return (
-        processor().lanes < 16 or is_compact(node.inputs[1]) or math.prod(node.inputs[0].type.shape[:-1]) <= _FEW_ROWS
-    )
+    left, right = node.inputs
+    rows, is_transposed = math.prod(left.type.shape[:-1]), group.strides[left][-1] != 1
+    return is_compact(right) or rows <= _FEW_ROWS or (processor().lanes < 16 and not is_transposed)
 
 
 def matmul(builder: KernelBuilder, node: Node) -> Kernel:
