@@ -49,3 +49,9 @@ def test_errors_are_placed_on_a_logarithmic_scale_and_infinity_at_the_top():
     plot = trade_plot(Trade(tuple(trials), trials[2], {}, 1 / 3, as_metric("kl"), "int8"))
     np.testing.assert_allclose([point[1:] for point in plot.points], [(0, 0), (50, 100 / 3), (100, 100)], atol=1e-9)
     assert plot.budget == pytest.approx(200 / 3) and plot.errors == ("∞", "0.11")
+
+
+def test_an_autocast_graph_has_the_same_view(case):
+    workbench = gl.show(gl.autocast(*case, exclude=["loud"]))
+    assert workbench.view == "precision"
+    assert re.search(r"loud.*? float32.*quiet.*? float16", words(workbench.to_svg()))
