@@ -5,7 +5,7 @@ That plan is like any other, so after a few iterations a state's growing length 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -47,10 +47,10 @@ class Driven:
             held = {leaf: constants[source] for leaf, source in sources.items() if source in constants}
             self.plans.append(run.plan.of_body(body, held))
 
-    def __call__(self, arrays: Feeds) -> list[Array]:
-        """The node's outputs, given its inputs that are not constants."""
+    def __call__(self, arrays: Feeds, compute: Callable[..., list[Array]] | None = None) -> list[Array]:
+        """The node's outputs, given its inputs that are not constants. ``compute`` stands in for ``Plan.compute``."""
         composition = _Composition(self._options)
-        composition.driven = self
+        composition.driven, composition.compute = self, compute or type(self.plans[0]).compute
         try:
             with composition.builder:
                 composition.builder.site = Site(counters=tuple(map(constant, self._around)))
@@ -73,6 +73,7 @@ class _Composition(Lowering):
     """The dialect's own composition, on constants, says which body runs next and what becomes of its results."""
 
     driven: Driven
+    compute: Callable[..., list[Array]]
 
     def inline(
         self, node: Node, number: int, keys: Keys, inputs: Sequence[Tensor | None], counter: Tensor | None
@@ -84,7 +85,7 @@ class _Composition(Lowering):
         plan, index = self.driven.plans[number], 0 if counter is None else int(counter.known())
         feeds = {leaf: held.array() for leaf, held in given.items() if held and leaf not in plan.constants}
         try:
-            outputs = plan.compute(*self.driven.call(number, index, feeds))
+            outputs = self.compute(plan, *self.driven.call(number, index, feeds))
         except GraphlabError as error:
             raise error.inside(node, index if body.repeats else None)  # noqa: B904
         return [Tensor.holding(Constant.of(output)) for output in outputs]

@@ -52,7 +52,17 @@ def test_the_debugger_gives_the_bits_of_a_plain_run(backend):
         np.testing.assert_array_equal(debugger.value("longer", iteration=index), cache[: 4 + index], strict=True)
         np.testing.assert_array_equal(debugger.value("key", iteration=index)[0], cache[3 + index], strict=True)
     np.testing.assert_array_equal(debugger.value("y"), y, strict=True)
-    assert "from a plan of the body" in gl.partition(plan, inputs(2)).why("key")
+
+
+def test_the_reports_show_the_steps_and_the_weights_of_the_body(backend):
+    plan = gl.compile(attending())
+    if backend == "onednn":
+        assert "key runs on onednn with product" in gl.partition(plan, inputs(2)).why("key")
+    for steps in 3, 21:
+        (row,) = (row for row in gl.profile(plan, inputs(steps)).rows if row.main and row.main.name == "product")
+        assert row.calls == steps
+        assert steps * 2 * 64 * 64 <= row.flops < steps * 3 * 64 * 64
+    assert gl.resources(plan, inputs(5)).by_kind()["weights"] == (64 + 40) * 64 * 4
 
 
 def test_an_edit_keeps_the_bits_of_the_iterations_before_it(backend):

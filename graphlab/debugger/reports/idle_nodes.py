@@ -40,7 +40,8 @@ class Idleness:
         if holder := self._interpreted.get(node):
             company = "" if holder is node else f" with the rest of {holder.label}"
             if holder in self._driven:
-                return f"runs on {self._plan.backend.name}{company}, from a plan of the body alone: {INTERPRETED}"
+                how = "by calling a separate plan of the body"
+                return f"runs on {self._plan.backend.name}{company}, {how}, because {INTERPRETED}"
             return f"is interpreted on NumPy{company}: {INTERPRETED}"
         if node in self._unplanned:
             return "is planned only when the graph runs, because a shape before it depends on data; pass real inputs"

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from itertools import filterfalse
 from typing import Any
 
+from graphlab.debugger.reports.driven_bodies import body_stretches
 from graphlab.debugger.reports.flops import count_flops
 from graphlab.debugger.reports.idle_nodes import Idleness, is_control
 from graphlab.debugger.reports.planning import all_steps, stretches_for
@@ -141,7 +142,8 @@ def partition_by_plan(plan: Plan, inputs: Any) -> Partition:
     subgraphs: dict[frozenset[Node], Subgraph] = {}
     reasons: dict[Node, list[str]] = {}
     steps: dict[Node, list[Step]] = {}
-    planned = list(all_steps([stretch.program for stretch in stretches]))
+    inner = body_stretches(plan, inputs, stretches[-1].lowered)
+    planned = list(all_steps([stretch.program for stretch in (*stretches, *inner)]))
     for _, step in planned:
         for node in step.origins:
             steps.setdefault(node, []).append(step)

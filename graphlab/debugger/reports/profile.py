@@ -7,14 +7,16 @@ import statistics
 import time
 import timeit
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from os import PathLike
 from typing import Any
 
 from graphlab.backends.base import Backend
 from graphlab.debugger.replay.evaluation import Evaluator
 from graphlab.debugger.replay.execution import Execution
+from graphlab.debugger.reports.driven_bodies import watch_calls
 from graphlab.debugger.reports.flops import count_flops
 from graphlab.debugger.reports.idle_nodes import INTERPRETED
 from graphlab.debugger.reports.pytorch_step import timings
@@ -32,6 +34,8 @@ from graphlab.runtime.program import Step
 
 TRACED_CALLS = 200_000
 """A trace keeps this many calls. The rows count all of them."""
+_SAMPLES = 8
+"""To time a growing loop's steps takes a plan for each length, so only this many iterations are timed."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -230,13 +234,13 @@ def profile_plan(plan: Plan, feeds: Feeds, repeats: int) -> Profile:
     ]
     if interpreted:
         execution = Execution.start(plan, feeds, run.stream)
-        rows += [_interpreted_row(execution, node, repeats) for node in interpreted]
+        rows += [row for node in interpreted for row in _interpreted_rows(execution, node, repeats)]
     numbers = {step: number for number, step in enumerate(steps)}
     spans = [Span(numbers[call[0]], *call[1:]) for call in last.spans if call[0] in numbers]
     return Profile(plan.graph, plan.backend.name, rows, sorted(spans, key=lambda span: span.start))
 
 
-def _interpreted_row(execution: Execution, node: Node, repeats: int) -> StepTime:
+def _interpreted_rows(execution: Execution, node: Node, repeats: int) -> list[StepTime]:
     """A plan remembers what folding such a node gave, so warm runs would hide the time that any new input takes."""
     arrays, times = execution.inputs(node), []
     if driven := execution.player.driver(node):
@@ -244,13 +248,36 @@ def _interpreted_row(execution: Execution, node: Node, repeats: int) -> StepTime
         with execution.player.running():
             driven(feeds)
             times = timeit.repeat(lambda: driven(feeds), "import gc; gc.enable()", number=1, repeat=repeats)
-        return StepTime((node,), execution.plan.backend.name, "plan of its body", statistics.median(times), main=node)
+        inner = _body_rows(execution, node, repeats)
+        own = max(statistics.median(times) - sum(row.seconds for row in inner), 0)
+        return [StepTime((node,), execution.plan.backend.name, "calls of its body", own, main=node), *inner]
     for _ in range(repeats):
         evaluator = Evaluator(execution.plan.graph, training=execution.plan.options.training)
         start = time.perf_counter()
         evaluator(node, arrays)
         times.append(time.perf_counter() - start)
-    return StepTime((node,), "numpy", "interpreter", statistics.median(times), fallback=INTERPRETED, main=node)
+    return [StepTime((node,), "numpy", "interpreter", statistics.median(times), fallback=INTERPRETED, main=node)]
+
+
+def _body_rows(execution: Execution, node: Node, repeats: int) -> list[StepTime]:
+    """The iterations are cut into even spans, and the one in the middle of each stands for it."""
+    totals, seen = Counter[Plan](), Counter[Plan]()
+    rows: dict[Hashable, StepTime] = {}
+
+    def sample(body: Plan, feeds: Feeds) -> None:
+        index, places = seen[body], Counter[Hashable]()
+        seen[body] += 1
+        spans = pairwise(totals[body] * part // _SAMPLES for part in range(_SAMPLES + 1))
+        count = sum(stop - start for start, stop in spans if (start + stop) // 2 == index)
+        for row in profile_plan(body, feeds, repeats).rows if count else ():
+            places[kind := (row.nodes, row.backend, row.kernel)] += 1
+            before = rows.get(key := (kind, places[kind])) or replace(row, seconds=0, flops=0, calls=0)
+            sums = {name: getattr(before, name) + count * getattr(row, name) for name in ("seconds", "flops", "calls")}
+            rows[key] = replace(before, **sums)
+
+    watch_calls(execution, node, lambda body, feeds: totals.update([body]))
+    watch_calls(execution, node, sample)
+    return list(rows.values())
 
 
 def flops_by_origin(nodes: Iterable[Node]) -> Counter[Node]:

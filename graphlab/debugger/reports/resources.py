@@ -6,13 +6,16 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, filterfalse
 from typing import Any, Literal
+
+import numpy as np
 
 from graphlab.backends import get_backend
 from graphlab.backends.base import Backend
 from graphlab.debugger.replay.execution import Execution
 from graphlab.debugger.replay.nesting import Nesting, is_stacked
+from graphlab.debugger.reports.driven_bodies import body_stretches
 from graphlab.debugger.reports.interpreted import Interpreted, measure_interpreted
 from graphlab.debugger.reports.planning import all_steps, stretches_for
 from graphlab.debugger.reports.pytorch_step import lives
@@ -25,6 +28,7 @@ from graphlab.ir.display import Displayable
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import NodeLike
 from graphlab.ir.node import Node, Value
+from graphlab.ir.phrases import counted
 from graphlab.ir.types import TensorType
 from graphlab.ops.resources import Needs, Request
 from graphlab.runtime.inputs import feeds_for, types_for
@@ -117,9 +121,10 @@ class Resources(Displayable):
                 if (type := self._types.get(value))
             ]
             return
+        bodies = [stretch.program for stretch in body_stretches(plan, inputs, stretches[-1].lowered)]
         self.holders = [
             *(Holder(leaf.name, "input", type.nbytes, 0, end, type=type) for leaf, type in self.input_types.items()),
-            *self._weights(),
+            *self._weights([*self._times, *(step for _, step in all_steps(bodies) if step.kernel)]),
             *self._held_by_interpreted(),
             *self._handed_over(stretches[-1]),
         ]
@@ -188,17 +193,25 @@ class Resources(Displayable):
         live = (holder for holder in self.holders if holder.first <= step <= holder.last and holder.bytes)
         return sorted(live, key=lambda holder: -holder.bytes)
 
-    def _weights(self) -> Iterator[Holder]:
-        seen: set[Constant] = set()
-        for step in self._times:
+    def _weights(self, steps: Sequence[Step]) -> Iterator[Holder]:
+        """A generated product holds the arrays that it reads, which may be the model's own, such as an embedding."""
+        seen, packed = set[Constant](), set[Constant]()
+        read = (x.constant for step in steps for x in step.inputs if step.kernel and x not in step.kernel.absorbed)
+        addresses = {constant.array().ctypes.data for constant in read if constant and constant.is_stored}
+        for step in steps:
             assert step.kernel is not None
             node = next(iter(step.origins), None)
             name = node.name if node else ""
             absorbed = {value.constant for value in step.kernel.absorbed if value.constant}
-            if step.kernel.packed_bytes and not (absorbed and absorbed <= seen):
+            if step.kernel.packed_bytes and not (absorbed and absorbed <= packed):
                 yield Holder(name, "packed weights", step.kernel.packed_bytes, 0, self._end, node)
-            seen |= absorbed
-            for value in step.inputs:
+                packed |= absorbed
+            given = (slot for launch in step.kernel.launches for slot in launch.arguments.values())
+            held = {slot.ctypes.data: slot.nbytes for slot in given if isinstance(slot, np.ndarray)}
+            if (size := sum(held[address] for address in held.keys() - addresses) - step.kernel.packed_bytes) > 0:
+                yield Holder(name, "weights", size, 0, self._end, node)
+            addresses.update(held)
+            for value in filterfalse(step.kernel.absorbed.__contains__, step.inputs):
                 if value.constant and value.constant not in seen and not self._is_interpreted(value):
                     seen.add(value.constant)
                     yield Holder(name, "weights", value.type.nbytes, 0, self._end, node, value.type)
@@ -265,7 +278,7 @@ class Resources(Displayable):
     def __repr__(self) -> str:
         count = sum(map(len, self._grants.values()))
         peak = "a peak that only real inputs can give" if self.unplanned else f"peak {self.peak_bytes:,} bytes"
-        return f"<Resources on {self.plan.backend.name}: {count} grants, {peak}>"
+        return f"<Resources on {self.plan.backend.name}: {counted(count, 'grant')}, {peak}>"
 
 
 def _interpreted(plan: Plan, inputs: Any, stretches: Sequence[Stretch]) -> dict[Node, Interpreted]:

@@ -95,8 +95,10 @@ def test_a_loop_whose_state_grows_is_shown_with_the_plan_of_its_body(backend):
         }"""
     )
     inputs = {"x": np.ones(1, "f")}
-    assert all("from a plan of the body" in gl.partition(graph, inputs).why(node) for node in ("loop", "longer"))
-    assert [(row.nodes, row.backend) for row in gl.profile(graph, inputs).rows] == [((graph.node("loop"),), backend)]
+    assert "a separate plan of the body" in gl.partition(graph, inputs).why("loop")
+    assert f"Concat_0 runs on {backend}" in gl.partition(graph, inputs).why("longer")
+    rows = [(row.main.name, row.backend, row.calls) for row in gl.profile(graph, inputs).rows if row.main]
+    assert rows == [("loop", backend, 1), ("Concat_0", backend, 4)]
 
 
 def test_a_dropout_that_does_nothing_is_inside_its_step_and_cuts_nothing(backend):

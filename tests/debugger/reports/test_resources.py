@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import graphlab as gl
+from tests.onnx_nodes import floats, parse
 from tests.onnx_text import graph_from
 from tests.showpieces import doubling
 
@@ -90,3 +92,29 @@ def test_what_follows_an_interpreted_loop_is_counted_and_what_is_in_it_is_grante
     large = {holder.name: holder.bytes for holder in report.live_at_peak if holder.bytes >= MEGABYTE}
     assert large == {"loop": MEGABYTE, "wide": 4 * MEGABYTE, "shares": 4 * MEGABYTE}
     assert {request.kind for request in report.requests("noise")} == {"parallel_random"}
+
+
+def weight_bytes(model, shapes, backend):
+    kinds = gl.resources(model, shapes, backend=backend).by_kind()
+    return kinds.get("weights", 0) + kinds.get("packed weights", 0)
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+def test_weights_that_a_kernel_reads_where_they_lie_are_counted(backend, rows):
+    def model(text, **weights):
+        made = parse(f"g (float[{rows}, 128] x) => (float[{rows}, 64] y) {{ {text} }}")
+        made.opset_import.add(domain="com.microsoft", version=1)
+        made.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+        return made
+
+    twice = model("a = MatMul(x, w) n = Sin(x) b = MatMul(n, w) y = Add(a, b)", w=floats(128, 64))
+    assert weight_bytes(twice, {}, backend) == 128 * 64 * 4
+    levels, scales = np.ones((64, 4, 16), np.uint8), floats(64 * 4)
+    packed = model("y = com.microsoft.MatMulNBits<K=128, N=64, bits=4, block_size=32>(x, w, s)", w=levels, s=scales)
+    assert weight_bytes(packed, {}, backend) == (levels.nbytes + scales.nbytes if backend == "onednn" else 128 * 64 * 4)
+
+
+def test_a_head_that_is_tied_to_the_embedding_is_counted_once(backend):
+    model = parse("g (int64[1] i) => (float[1, 96] y) { h = Gather(w, i) t = Transpose(w) y = MatMul(h, t) }")
+    model.graph.initializer.append(numpy_helper.from_array(floats(96, 64), "w"))
+    assert weight_bytes(model, {"i": np.array([3])}, backend) == 96 * 64 * 4 * (1 if backend == "onednn" else 2)
