@@ -87,6 +87,12 @@ def _next_address() -> int:
     return writer.finish(BASELINE).address
 
 
+class FlowCall(NativeCall):
+    """It starts no threads."""
+
+    __slots__ = ()
+
+
 class Flow:
     """A jump counts calls from its own, and only a ``NativeRunner`` makes it."""
 
@@ -105,13 +111,13 @@ class Flow:
         header = target.ctypes.data, source.ctypes.data, library_address("memmove"), run, lines, len(axes)
         block = np.array([*header, *(number for axis in axes for number in axis)], np.int64)
         address = block.ctypes.data
-        call = NativeCall(_copy_address(), address, owned=(block, target, source))
+        call = FlowCall(_copy_address(), address, owned=(block, target, source))
         return call, Pointer(address + _Copy.TARGET * block.itemsize), Pointer(address + _Copy.SOURCE * block.itemsize)
 
     def jump(self, by: int, unless: Array | None = None) -> NativeCall:
         """``unless`` holds a boolean."""
         unless = _FALSE if unless is None else unless
-        return NativeCall(_is_false_address(), unless.ctypes.data, jump=by, owned=unless)
+        return FlowCall(_is_false_address(), unless.ctypes.data, jump=by, owned=unless)
 
     def next_iteration(
         self,
@@ -129,7 +135,7 @@ class Flow:
         for pointer, track in pointed:
             slots += *pointer, *track
         block = np.array(slots, np.int64)
-        return NativeCall(_next_address(), block.ctypes.data, jump=exit_by, owned=(block, limit))
+        return FlowCall(_next_address(), block.ctypes.data, jump=exit_by, owned=(block, limit))
 
     def point(self, pointer: Pointer, array: Array) -> None:
         address = array.ctypes.data + pointer.offset

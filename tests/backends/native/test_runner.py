@@ -11,8 +11,14 @@ import pytest
 import graphlab as gl
 from graphlab import sym
 from graphlab.backends import get_backend
+from graphlab.backends.base import Doubtful
 from graphlab.backends.native.flow import Flow
-from graphlab.backends.native.processor import has_baseline
+from graphlab.backends.native.launch import Launch, bind_launches
+from graphlab.backends.native.processor import BASELINE, has_baseline
+from graphlab.backends.native.runner import NativeRunner
+from graphlab.backends.native.threads import Team
+from graphlab.backends.native.writer import Writer
+from graphlab.backends.onednn.library import library
 from graphlab.ops import core
 from graphlab.runtime.plan import Plan
 from tests.core_graphs import graph_of
@@ -207,3 +213,34 @@ def test_a_counted_loop_runs_over_its_first_rows_in_either_direction(trips, is_r
     given = [RNG.normal(size=(4, 1024)).astype(np.float32), np.ones(1024, np.float32), np.array(trips)]
     ours, expected = (Plan(graph_of(function, *given), get_backend(name))(given) for name in ("onednn", "numpy"))
     np.testing.assert_equal(ours, expected)
+
+
+def mixing():
+    """Each task takes its neighbour's number from the launch before. One of them dawdles, and may then fail."""
+    writer = Writer()
+    source, target = (writer.pointer(name, np.int64) for name in ("source", "target"))
+    with writer.loop(writer.first, writer.last) as task:
+        with writer.when(task.equal(writer.number("slow task"))), writer.loop(0, writer.number("delay")):
+            writer.write("call void @llvm.x86.sse2.pause()")
+        (target + task).store((source + (task + 5) % 12).load() * 3 + task)
+    failing = writer.number("failing task")
+    writer.leave((writer.first <= failing) & (failing < writer.last))
+    return writer.finish(BASELINE)
+
+
+@pytest.mark.parametrize("threads", [[2], [3], [1, 2, 2, 2, 4]], ids=str)
+def test_threads_that_stay_together_finish_each_launch_before_the_next(threads):
+    numbers, code, launches = np.ones((2, 12), np.int64), mixing(), []
+    for index in range(300):
+        arguments = {"source": numbers[index % 2], "target": numbers[1 - index % 2]}
+        arguments |= {"slow task": RNG.integers(12), "delay": RNG.choice([0, 0, 0, 300, 5000])}
+        arguments["failing task"] = {100: 11, 200: 0, 299: 11}.get(index, -1)
+        launches.append(Launch(code, 12, Team.of(library().c, int(RNG.choice(threads))), arguments))
+    runner, expected = NativeRunner(bind_launches(launches, {}, numbers).calls), numbers[0].copy()
+    for start, stop in (0, 101), (101, 201), (201, 300):
+        with pytest.raises(Doubtful):
+            runner.run(start, 300)
+        assert runner.position == stop - 1
+        for _ in range(start, stop):
+            expected = np.roll(expected, -5) * 3 + np.arange(12)
+        np.testing.assert_array_equal(numbers[stop % 2], expected)
