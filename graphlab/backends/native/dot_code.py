@@ -5,6 +5,7 @@ A vector of words holds the same field of several words, so each thread first co
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterator
 from functools import cache
@@ -19,6 +20,8 @@ from graphlab.backends.native.vectors import FLOAT, Pointer, Vector
 from graphlab.backends.native.writer import Variable, Writer
 
 _BYTES_AHEAD = 640
+_HUGE = 2.0**100
+"""Such a number times a level could overflow before a small scale is applied, so NumPy takes over."""
 
 
 @cache
@@ -66,6 +69,7 @@ class _Dots:
     def arrange(self) -> None:
         """Step by step, and then row by row. Zeros fill the last step."""
         writer, lanes, spacing = self.writer, self.lanes, self.fields if self.storage.levels else 1
+        largest = writer.variable(writer.constant(0, FLOAT, lanes))
         with writer.loop(0, self.rows) as row, writer.loop(0, rounded_up(self.depth, self.step), self.step) as k:
             left = writer.pointer("left") + (row * writer.number("left stride") + k)
             with writer.loop(0, self.fields) as field:
@@ -74,6 +78,11 @@ class _Dots:
                 inside = offsets < (self.depth - k).at_most(self.step).astype(np.int32)
                 numbers = (left + (offsets if self.storage.levels else first)).load(lanes, inside)
                 (self.arranged + (k * self.rows + row * self.step + field * lanes)).store(numbers)
+                if self.storage.levels:
+                    size = numbers.intrinsic("fabs")
+                    largest.set(largest.get().at_least((size < math.inf).select(size, 0)))
+        with writer.when(largest.get().reduce(Vector.at_least) > _HUGE):
+            writer.leave(1)
 
     def add_step(
         self,

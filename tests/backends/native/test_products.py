@@ -116,6 +116,15 @@ def test_low_bit_weights_serve_float16():
     assert "4-bit matmul (generated)" in kernels
 
 
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_product_with_small_weights_does_not_overflow_on_the_way(bits):
+    x, levels = np.zeros((1, 32), np.float32), np.full((32, 1, 4 * bits), 255, np.uint8)
+    x[0, 5] = 3e38
+    arrays, attrs = [x, levels, np.full(32, 2.0**-10, np.float32)], {"K": 32, "N": 32, "bits": bits, "block_size": 32}
+    model = one_node("MatMulNBits", arrays, attrs, domain="com.microsoft", fed=1)[0]
+    np.testing.assert_allclose(run_generated(gl.load(model), x)[0], 3e38 * (2 ** (bits - 1) - 1) / 1024, rtol=1e-6)
+
+
 def test_a_weight_of_zero_cancels_a_huge_input_and_spoils_an_infinite_one():
     x = floats(2, 32)
     x[:, 5] = 1e30, np.inf
