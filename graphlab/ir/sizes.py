@@ -27,7 +27,7 @@ active_sizing: ContextVar[Sizing | None] = ContextVar("sizing", default=None)
 
 
 class Unsizable(Exception):
-    """Something needs the very number that a size is, so it has to be planned for each."""
+    """Something needs the exact value of a size, so it has to be planned for each."""
 
 
 def give_up(reason: str) -> NoReturn:
@@ -185,7 +185,7 @@ def _method(function: Callable[[Terms, Terms], Any], reflected: bool = False) ->
 
 
 def revealing(self: Size, *_: Any, **__: Any) -> NoReturn:
-    give_up("it is planned for the very number that a size is")
+    give_up("its work is laid out for one exact size")
 
 
 class Size:

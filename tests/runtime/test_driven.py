@@ -65,6 +65,13 @@ def test_the_reports_show_the_steps_and_the_weights_of_the_body(backend):
     assert gl.resources(plan, inputs(5)).by_kind()["weights"] == (64 + 40) * 64 * 4
 
 
+def test_a_weight_that_the_body_transposes_is_not_also_counted_as_a_tensor(backend):
+    model = attending(ATTENDING.replace("MatMul(h, w)", "MatMul(h, t)").replace("[product]", "t = Transpose(w) [p]"))
+    kinds = gl.resources(model, inputs(2)).by_kind()
+    assert kinds["weights"] == (64 + 40) * 64 * 4
+    assert kinds["tensor"] < 64 * 64 * 4
+
+
 def test_an_edit_keeps_the_bits_of_the_iterations_before_it(backend):
     plan = gl.compile(attending())
     _, cache = plan(inputs(9))

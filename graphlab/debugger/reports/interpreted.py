@@ -64,9 +64,10 @@ def _measure(execution: Execution, holder: Node, planned: Collection[Node]) -> I
         port = nesting.ports.get(value)
         if port and port.update is not None:
             value = nesting.levels(value)[-1].holder.bodies[0].graph.output_values[port.update]
-        return not (port and port.role == "captured") and not _is_planned(value, planned)
+        return not (port and port.role == "captured") and not _is_planned(value, planned) and value not in weights
 
     nesting, live_in = execution.nesting, cache(_live_in)
+    weights = _weights_in(holder) if holder.bodies and execution.player.driver(holder) else set()
     fullest: dict[Value, TensorType] = {}
     inputs: dict[Node, list[TensorType]] = {}
     inside = [node for body in holder.bodies for node in body.graph.walk()]
@@ -80,6 +81,19 @@ def _measure(execution: Execution, holder: Node, planned: Collection[Node]) -> I
     operators = () if holder.bodies else execution.evaluator.core_ops(holder, execution.inputs(holder))
     is_view = not holder.bodies and all(getattr(CORE.get(name), "is_view", False) for name in operators)
     return Interpreted(holder, {} if is_view else types(list(filter(is_own, holder.outputs)), ()), fullest, inputs)
+
+
+def _weights_in(holder: Node) -> set[Value]:
+    """What its bodies derive from parameters alone, such as a transposed embedding. Their plans hold that."""
+    found: set[Value] = set()
+    for body in holder.bodies:
+        for leaf, port in zip(body.graph.leaves, body.ports, strict=False):
+            if port.role == "captured" and holder.inputs[port.source or 0].constant:
+                found.add(leaf)
+        for node in body.graph.nodes:
+            if not node.operator.takes_ordinal and all(value.constant or value in found for value in node.inputs):
+                found.update(node.outputs)
+    return found
 
 
 def _bytes(types: Collection[TensorType]) -> int:
