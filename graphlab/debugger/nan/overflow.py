@@ -63,6 +63,8 @@ class _Widened:
         self.overflows = set(tracer.overflows)
         self.wide: dict[Address, Array] = {}
         """For the tensors that overflowed, what they would have been."""
+        self.slight: list[tuple[int, Trail, Edit]] = []
+        """Small numbers that became zero. They come last, and matter if they are factors, as in a norm."""
 
     def corrections(self) -> Iterator[tuple[int, Trail, Edit]]:
         """For each finite result that an overflow changed: the overflow, its way there, and the right result."""
@@ -73,6 +75,7 @@ class _Widened:
             elif (node, iteration) in born or any(self._wide((x, iteration)) is not None for x in node.inputs):
                 with suppress(GraphlabError):
                     yield from list(self._visit(node, iteration))
+        yield from self.slight
 
     def _wide(self, address: Address) -> Array | None:
         source, rows = self.nesting.trace(*address)
@@ -110,10 +113,17 @@ class _Widened:
                 right = wide.astype(narrow.dtype)
             if not is_finite(narrow):
                 self.wide[value, iteration] = wide
-            if right.shape == narrow.shape and _differ(narrow, right):
+            if right.shape != narrow.shape:
+                continue
+            is_grave, lost = _differ(narrow, right), (narrow == 0) & (right != 0)
+            if is_grave or (lost.any() and len(self.slight) < _MOST_EDITS):
                 taints = [self.tracer.taint(*pair, position) for pair in zip(node.inputs, real, strict=True)]
                 trails = {mark: trail for taint in taints if taint for mark, trail in taint.trails.items()}
                 if marks := [mark for mark in trails if self.tracer.births[mark] in self.overflows]:
                     mark = min(marks, key=self.tracer.priority)
-                    edit = Edit(value, iteration, np.where(np.isfinite(right) & np.isfinite(narrow), right, narrow))
-                    yield mark, Trail(position, trails[mark]), edit
+                    changed = np.isfinite(right) & np.isfinite(narrow) & (is_grave | lost)
+                    edit = Edit(value, iteration, np.where(changed, right, narrow))
+                    if is_grave:
+                        yield mark, Trail(position, trails[mark]), edit
+                    else:
+                        self.slight.append((mark, Trail(position, trails[mark]), edit))

@@ -8,6 +8,7 @@ may hold any, as in ``x / inf``, so the values inside it are recomputed.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import dropwhile
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -31,6 +32,7 @@ from graphlab.runtime.stretch import Stretch
 
 _MASK = -1e30
 _REARRANGING = ("reshape", "transpose")
+_SATURATING = ("tanh", "sigmoid", "hard_sigmoid", "clip")
 _verdicts: WeakKeyDictionary[Stretch, bool] = WeakKeyDictionary()
 
 
@@ -107,6 +109,8 @@ def _may_hide(plan: Plan, stretch: Stretch) -> bool:
     alone = set()
     for program in programs:
         programs += [body for step in program.steps for body in step.bodies]
+        if any(_scales_and_saturates(step) and not _is_recomputed(step) for step in program.steps):
+            return True
         seen = (step for step in program.steps if len(step.nodes) == 1 or _is_recomputed(step))
         alone |= {(node.op, node.origin) for step in seen for node in step.nodes}
     kept = {node.origin for node in prune(lowered).walk()}
@@ -115,6 +119,12 @@ def _may_hide(plan: Plan, stretch: Stretch) -> bool:
         for node in lowered.walk()
         if isinstance(node.operator, Primitive) and not (node.operator.is_view or node.bodies)
     )
+
+
+def _scales_and_saturates(step: Step) -> bool:
+    """An overflow stays infinite when it is scaled down, and then saturates where the true number would not."""
+    later = dropwhile(lambda node: node.op not in ("multiply", "divide"), step.nodes)
+    return any(node.op in _SATURATING for node in later)
 
 
 def _drops_values(core: Node) -> bool:

@@ -267,3 +267,25 @@ def test_a_missing_value_that_is_imputed_is_no_finding_but_a_nan_that_is_made_is
     text = f"""<ir_version: 9, opset_import: ["": 19, "ai.onnx.ml": 1]> model (float[1, 2] x) => (float[1, 2] y) {{
         h = {first}(x)  y = ai.onnx.ml.Imputer<imputed_value_floats=[0.0], replaced_value_float: float = nan>(h) }}"""
     assert bool(gl.find_nan(onnx.parser.parse_model(text), [[[1, x]]])) == is_found
+
+
+@pytest.mark.parametrize(("dtype", "large"), [(np.float16, 300), (np.float32, 1e20)])
+def test_an_overflow_that_zeroes_one_small_factor_among_large_ones_is_found(backend, dtype, large):
+    def norm(x):
+        squares = x * x
+        return x * (1 / np.sqrt(squares.mean(-1, keepdims=True)))
+
+    x = np.array([[1, -1], [large, -large]], dtype)
+    with np.errstate(over="ignore"):
+        graph = gl.trace(norm, x)
+    np.testing.assert_array_equal(gl.run(graph)[0], [[1, -1], [0, 0]])
+    finding = gl.find_nan(graph)
+    assert finding.node.name == "squares" and "finite but wrong" in str(finding)
+
+
+def test_an_overflow_between_a_product_and_its_activation_is_found(backend):
+    x = sym.var("x")
+    cubed = sym.elemwise_mul(sym.dot(x, sym.var("w")) * x, x, name="cubed")
+    inputs = {"x": np.full((2, 32), 7e12, np.float32), "w": np.eye(32, dtype=np.float32)}
+    finding = gl.find_nan(sym.tanh(cubed / 3e38), inputs)  # It gives 1 for tanh(1.14).
+    assert finding.node.name == "cubed"
