@@ -21,7 +21,8 @@ from graphlab.backends.native.writer import STATUS, Writer
 
 _PAUSE_CYCLES = 100_000_000
 """Some 40 ms, after which Python gets to see a signal such as Ctrl-C."""
-_PATIENCE_CYCLES = 50_000
+_PATIENCE_CYCLES = 12_000
+"""A few times what a new crew costs. Where two threads share a core, all of it is lost at each launch."""
 _CLOSED, _ONE_MORE = 1, 2
 
 
