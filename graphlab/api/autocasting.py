@@ -10,6 +10,7 @@ from graphlab.api.quantizing import excluded_nodes
 from graphlab.debugger.comparison.metrics import as_metric
 from graphlab.debugger.precision import autocasting
 from graphlab.debugger.precision.sparing import require_budget
+from graphlab.dialects.aten.modes import refuse_recording
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.types import DType, is_half, to_dtype
@@ -42,6 +43,7 @@ def autocast(
     """
     narrow, budget, measure = _as_half(dtype), require_budget(max_error), as_metric(metric)
     plan = as_plan(graph, backend, training)
+    refuse_recording(plan.graph, "autocast", "Record it again under torch.autocast")
     excluded = excluded_nodes(plan.graph, exclude)
     return autocasting.autocast(plan, batches, narrow, excluded, measure, budget)._freed_when_dropped()
 

@@ -12,6 +12,7 @@ from graphlab.debugger.comparison.metrics import as_metric
 from graphlab.debugger.precision import quantizing
 from graphlab.debugger.precision.ranges import Range
 from graphlab.debugger.precision.sparing import require_budget
+from graphlab.dialects.aten.modes import refuse_recording
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
@@ -61,6 +62,7 @@ def quantize(
     if not (isinstance(percentile, Real) and 0 < percentile <= 100):
         raise InputError(f"percentile must be above 0 and at most 100, not {percentile!r}")
     plan = as_plan(graph, backend, training)
+    refuse_recording(plan.graph, "quantize", "Give it what gl.trace(module) exports")
     excluded = excluded_nodes(plan.graph, exclude)
     scheme: Callable[..., Scheme] = partial(FourBits, block_size=int(block_size))
     if weight_bits != 4:

@@ -21,7 +21,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
-from graphlab.dialects.aten.tensors import as_numpy, as_tensor
+from graphlab.dialects.aten.tensors import as_tensor, to_numpy
 from graphlab.formats.dynamic_axes import Axes as Axes
 from graphlab.formats.dynamic_axes import read_dynamic_axes
 from graphlab.formats.onnx.reader import read_model
@@ -151,11 +151,6 @@ def _tensors_in(result: Any, outer: tuple[Any, ...] = ()) -> Iterator[tuple[tupl
 
 def _name(path: Sequence[Any]) -> str:
     return "_".join(re.findall(r"\w+", pytree.keystr(tuple(path))))
-
-
-def to_numpy(tensor: Any) -> Array:
-    """A copy."""
-    return np.array(as_numpy(tensor))
 
 
 def export_module(call: ModuleCall, axes: Axes) -> Graph:

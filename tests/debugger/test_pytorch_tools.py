@@ -132,3 +132,10 @@ def test_recordings_that_differ_only_in_their_dropout_agree(graph):
     assert gl.run(other)[0] != gl.run(graph)[0]
     comparison = gl.compare(graph, against=other)
     assert comparison.ok and "different random numbers" in comparison.verdict
+
+
+@pytest.mark.parametrize("tool", [gl.quantize, gl.autocast])
+def test_a_recording_is_not_rewritten(tool):
+    graph = recorded_step(*training())[0].graph
+    with pytest.raises(gl.GraphlabError, match="cannot rewrite a recording"):
+        tool(graph, [graph.example_inputs()])

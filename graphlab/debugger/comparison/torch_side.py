@@ -19,7 +19,8 @@ from torch.utils import _pytree as pytree
 from graphlab.debugger.comparison.difference import distance, relative_error
 from graphlab.debugger.comparison.sides import Reference, Side, oriented, unseen
 from graphlab.debugger.replay.nesting import Address
-from graphlab.formats.pytorch import call_like, to_numpy
+from graphlab.dialects.aten.tensors import to_numpy
+from graphlab.formats.pytorch import call_like
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value

@@ -15,7 +15,7 @@ from graphlab.debugger.replay.direct import DirectRun
 from graphlab.debugger.replay.evaluation import evaluator_for, peek_stream
 from graphlab.dialects.aten.calls import call_of
 from graphlab.dialects.aten.operators import kernels
-from graphlab.dialects.aten.roles import role_of
+from graphlab.dialects.aten.roles import FAILED, origin_of_leaf, role_of
 from graphlab.ir.copying import needed_nodes
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.node import Node, Value
@@ -35,7 +35,8 @@ def find_nan_in_step(plan: Plan, feeds: Feeds) -> Finding:
 
     graph, taints = plan.graph, Taints(plan, feeds)
     nans = [birth for birth, is_nan in taints.births.items() if is_nan]
-    if taints.failure and not (nans or taints.reached):
+    failed = taints.failure.node if taints.failure else graph.nodes[-1] if FAILED in graph.annotations else None
+    if taints.failure and not (nans or taints.reached or taints.last_faults):
         raise taints.failure
     if not taints.count:
         raise InputError("nothing was checked: this graph computes no value on these inputs")
@@ -43,7 +44,9 @@ def find_nan_in_step(plan: Plan, feeds: Feeds) -> Finding:
     checked = f"Checked on {plan.backend.name}: {counted(taints.count, 'value')}"
     checked += f", through {', '.join(phases[:-1])}{' and ' * (len(phases) > 1)}{phases[-1]}." if phases else "."
     checked += f" The error: {taints.failure.message}" if taints.failure else ""
-    order = {birth: (birth.producer is not None, number) for number, birth in enumerate(taints.births)}
+    order = {
+        birth: (bool(birth.producer or origin_of_leaf(birth)), number) for number, birth in enumerate(taints.births)
+    }
     suspects = dict.fromkeys(birth for births in taints.reached.values() for birth in births)
     ranked = sorted(suspects, key=lambda birth: order.get(birth, (True, len(order))))
     birth, result = next(iter(ranked), None), None
@@ -55,7 +58,8 @@ def find_nan_in_step(plan: Plan, feeds: Feeds) -> Finding:
         if alone:
             birth, result = suspect, min(alone, key=lambda value: value not in graph.output_values)
             break
-    birth = birth or next((value for value in nans if taints.failure or role_of(value) == "parameter"), None)
+    unreached = [*taints.last_faults, *nans] if failed else [x for x in nans if role_of(x) == "parameter"]
+    birth = birth or next(iter(unreached), None)
     if birth is None:
         if made := next(iter(taints.births), None):
             what, maker = "A NaN" if made in nans else "An infinity", made.producer
@@ -73,7 +77,7 @@ def find_nan_in_step(plan: Plan, feeds: Feeds) -> Finding:
         reaches_output=result is not None,
         path=tuple(trail.positions()) if trail else (),
         output=_title(plan, result) if result else None,
-        failed=taints.failure.node if taints.failure else None,
+        failed=failed,
     )
     return _with_elements(finding, plan, feeds, birth, birth in taints.from_masks)
 

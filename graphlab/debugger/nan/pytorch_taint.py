@@ -14,7 +14,7 @@ from graphlab.debugger.nan.taint import Trail
 from graphlab.debugger.replay.direct import DirectRun
 from graphlab.debugger.replay.timeline import Position
 from graphlab.dialects.aten.calls import Window, call_of
-from graphlab.dialects.aten.roles import is_final, role_of
+from graphlab.dialects.aten.roles import is_final, origin_of_leaf, role_of
 from graphlab.dialects.aten.tensors import Tensor, placed, through
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Value
@@ -67,19 +67,27 @@ class Taints:
         self.reached: dict[Value, Mapping[Value, Trail | None]] = {}
         """For each result that is spoiled, the births that may have done that."""
         self.failure: GraphlabError | None = None
+        self.last_faults: Mapping[Value, Trail | None] = {}
+        """Those of the latest call that read any."""
         self.count = 0
+        self._escaped: dict[Value, Trail | None] = {}
+        """The faults whose values were taken out of the graph, and may come back in a leaf."""
         self._results = set(self.graph.output_values)
         with self.run.running():
             self._go()
+            for value in self.graph.output_values:
+                if value.producer is None and value not in self.marks:
+                    self._leaf(value)
 
     def _go(self) -> None:
-        for value in self.graph.output_values:
-            if value.producer is None:
-                self._leaf(value)
         for node in self.run.nodes:
             for value in node.inputs:
                 if value not in self.marks:
                     self._leaf(value)
+            faults = {birth: trail for marks in self._spoiled_inputs(node) for birth, trail in marks.faults.items()}
+            self.last_faults = faults or self.last_faults
+            if node.op == "guard":
+                self._escaped |= faults
             try:
                 outputs = [] if self.only and node.op == "guard" else self.run.run(node)
             except GraphlabError as error:
@@ -96,7 +104,12 @@ class Taints:
         if has_nan is not None:
             is_weight = role_of(value) in ("parameter", "gradient", "optimizer state")
             is_mask = not (has_nan or is_weight) and extremes(tensor)[1] < math.inf
-            marks = Marks(False, masks={value: None}) if is_mask else self._born(value, tensor, has_nan, None)
+            if is_mask:
+                marks = Marks(False, masks={value: None})
+            elif self._escaped and origin_of_leaf(value):
+                marks = Marks(has_nan, dict(self._escaped))
+            else:
+                marks = self._born(value, tensor, has_nan, None)
         self._settle(value, tensor, marks)
 
     def _born(self, value: Value, tensor: Tensor, has_nan: bool, trail: Trail | None) -> Marks | None:

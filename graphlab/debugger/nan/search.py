@@ -20,7 +20,7 @@ from graphlab.debugger.replay.recorded_backward import open_backward
 from graphlab.debugger.replay.snapshot import Snapshot
 from graphlab.debugger.replay.timeline import Position, Timeline
 from graphlab.debugger.replay.watching import sightings
-from graphlab.dialects.aten.roles import DIFFERENTIATES, role_of
+from graphlab.dialects.aten.roles import DIFFERENTIATES, origin_of_leaf, role_of
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphlabError, InputError, ShapeError
 from graphlab.ir.graph import Graph
@@ -32,6 +32,7 @@ from graphlab.ir.types import Array, is_float
 from graphlab.runtime.plan import Feeds, Plan
 
 _PATH_SHOWN = 8
+_MADE_BY = {"literal": "the code made from plain numbers", "uninitialized": "was read before it was written"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,6 +79,8 @@ class Finding(Displayable):
 
     @property
     def source(self) -> Source | None:
+        if isinstance(self.node, Value) and origin_of_leaf(self.node):  # The line that first read it.
+            return next((reader.source for reader in self.node.consumers), None)
         return self.node.source if self.node else None
 
     @property
@@ -93,6 +96,8 @@ class Finding(Displayable):
         if isinstance(self.node, Value):
             kind = role_of(self.node) or self.node.kind
             place = f"in {'the head gradient of' if self.element.is_gradient else kind} {self.node.name!r}"
+            if origin := origin_of_leaf(self.node):
+                place += f", which {_MADE_BY.get(origin, f'{origin} gave')}"
         else:
             place = f"from {Position(self.node, self.iteration, self.phase or 'forward')}"
         if self.masked_row is not None:

@@ -17,6 +17,7 @@ from graphlab.debugger.replay.execution import Execution
 from graphlab.debugger.replay.nesting import Iteration
 from graphlab.debugger.replay.player import Player
 from graphlab.debugger.replay.store import Held
+from graphlab.dialects.onnx.sequences import is_ragged
 from graphlab.ir.node import Node, Origin, Value
 from graphlab.ir.types import Array, TensorType, kind_of
 from graphlab.ops import core
@@ -86,6 +87,8 @@ class Gradients:
 
         def rewrite(value: Value, tensor: Tensor) -> Tensor:
             tensor = splice(value, tensor)
+            if is_ragged(tensor):  # It only stands for its tensors.
+                return tensor
             if value is _PROBE:
                 probes[:] = [tensor]
             elif value is probed and _is_in_scope(probes[0]):

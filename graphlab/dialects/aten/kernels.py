@@ -119,8 +119,9 @@ class Kernel:
         """It leaves its inputs as they are, but for the ``expendable`` ones. Call it ``unobserved``."""
         call = self.call
         blocks = [*map(placed, inputs, call.blocks), *map(allocate, call.blocks[len(inputs) :])]
-        for index, _, returned in call.results:
-            if not returned and index < len(inputs) and blocks[index] is inputs[index] and index not in expendable:
+        has_raised = not (call.results or self.is_guard)  # So it is not known what it writes to.
+        for index in range(len(inputs)) if has_raised else (x.number for x in call.results if not x.returned):
+            if index < len(inputs) and blocks[index] is inputs[index] and index not in expendable:
                 blocks[index] = allocate(call.blocks[index]).copy_(inputs[index])
         for block in blocks[len(inputs) :] if any(not result.returned for result in call.results) else ():
             block.zero_()
@@ -129,7 +130,7 @@ class Kernel:
         with self._as_recorded(), around(self.overload, arguments) as seen:
             seen.append(self.overload(**arguments) if self.overload else operands["self"])
         found = flattened(seen)
-        if self.is_guard:
+        if not call.results:
             _check(found[0], call.expected)
             return [torch.ones((), dtype=torch.bool, device="cpu")]
         tensors = [

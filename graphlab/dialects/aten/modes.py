@@ -19,6 +19,14 @@ def check_mode(graph: Graph, training: bool | None) -> None:
         )
 
 
+def refuse_recording(graph: Graph, tool: str, instead: str) -> None:
+    """For a tool that rewrites graphlab's own operators, of which a recording has none."""
+    if graph.is_pytorch:
+        raise UnsupportedError(
+            f"{tool} cannot rewrite a recording of PyTorch, which runs as it was recorded. {instead}"
+        )
+
+
 def needs_differentiating(graph: Graph, has_heads: bool = False) -> bool:
     """For ``backward=True``. A recording that has PyTorch's own backward pass needs no other."""
     advice = "Call backward() under gl.record(), and use that graph"

@@ -16,10 +16,18 @@ GRADIENT = "pytorch.gradient"
 """In JSON: the node and the output that hold its gradient, at what offset in bytes, and with what strides."""
 DIFFERENTIATES = "pytorch.differentiates"
 """Of a node in the user's own ``backward`` or hook: the line of the forward call."""
+ORIGIN = "pytorch.origin"
+"""Of a leaf that the step made: ``"literal"``, ``"uninitialized"``, or the name of a call that cannot be run again."""
+FAILED = "pytorch.failed"
+"""It is on the graph of a block that an error ended."""
 
 
 def role_of(value: Value) -> str:
     return (value.annotations or {}).get(ROLE, "")
+
+
+def origin_of_leaf(value: Value) -> str:
+    return (value.annotations or {}).get(ORIGIN, "")
 
 
 def is_final(value: Value) -> bool:

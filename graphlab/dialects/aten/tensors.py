@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -20,11 +18,17 @@ DTYPE_NAMES = {getattr(torch, name): name for name in DTYPES}
 _BITS = {1: "uint8", 2: "int16"}
 
 
-@contextmanager
-def unobserved() -> Iterator[None]:
+class unobserved:
     """Out of sight of a recording, and out of reach of the caller's autocast."""
-    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
-        yield
+
+    def __enter__(self) -> None:
+        self._guards = torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast()
+        for guard in self._guards:
+            guard.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        for guard in reversed(self._guards):
+            guard.__exit__(*error)
 
 
 def layout_of(tensor: Tensor) -> Layout:
@@ -50,6 +54,12 @@ def as_numpy(tensor: Tensor) -> Array:
         tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
         bits = tensor if dtype.isbuiltin == 1 else tensor.view(getattr(torch, _BITS[dtype.itemsize]))
         return torch._C.TensorBase.numpy(bits).view(dtype)
+
+
+def to_numpy(tensor: Tensor) -> Array:
+    """A copy. A tensor that has shared its memory with NumPy could never be resized again."""
+    with unobserved():
+        return as_numpy(tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True))
 
 
 def device_for(name: str) -> Any:

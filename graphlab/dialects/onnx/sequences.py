@@ -36,7 +36,7 @@ class _Ragged(Constant):
         self.items, self.owner = list(items), active_builder.get()
 
 
-def _is_ragged(sequence: Tensor) -> bool:
+def is_ragged(sequence: Tensor) -> bool:
     return isinstance(sequence.value.constant, _Ragged)
 
 
@@ -61,7 +61,7 @@ def _position(given: Tensor | None, default: int, sequence: Tensor, spare: int =
     return position
 
 
-onnx_op("Identity", "Optional", "OptionalGetElement")(lambda x, type=None: x if _is_ragged(x) else core.identity(x))
+onnx_op("Identity", "Optional", "OptionalGetElement")(lambda x, type=None: x if is_ragged(x) else core.identity(x))
 onnx_op("OptionalHasElement")(lambda x=None: core.constant(x is not None))
 onnx_op("SequenceConstruct")(lambda *items: _packed(items))
 onnx_op("SequenceEmpty")(lambda dtype=1: core.full([0], 0, element_type(dtype)))
@@ -70,7 +70,7 @@ onnx_op("SequenceLength")(lambda sequence: core.constant(sequence.shape[0], np.i
 
 @onnx_op("SequenceAt")
 def item_at(sequence: Tensor, position: Tensor) -> Tensor:
-    if _is_ragged(sequence):
+    if is_ragged(sequence):
         return _items(sequence)[_position(position, 0, sequence)]
     return sequence[integer(position)] if position.is_constant else core.gather(sequence, position.reshape(()))
 
@@ -78,7 +78,7 @@ def item_at(sequence: Tensor, position: Tensor) -> Tensor:
 @onnx_op("SequenceInsert")
 def insert(sequence: Tensor, item: Tensor, position: Tensor | None = None) -> Tensor:
     place = _position(position, sequence.shape[0], sequence, spare=1)
-    if not _is_ragged(sequence) and sequence.shape[1:] == item.shape:
+    if not is_ragged(sequence) and sequence.shape[1:] == item.shape:
         return core.concat([sequence[:place], item[None], sequence[place:]])
     items = _items(sequence)
     return _packed([*items[:place], item, *items[place:]])
@@ -115,7 +115,7 @@ def _stacked(x: Tensor, axis: int, count: int, size: int) -> Tensor:
 
 @onnx_op("ConcatFromSequence")
 def concatenate(sequence: Tensor, *, axis: int, new_axis: int = 0) -> Tensor:
-    if _is_ragged(sequence):
+    if is_ragged(sequence):
         return (core.stack if new_axis else core.concat)(_items(sequence), axis)
     if new_axis:
         return sequence.moveaxis(0, axis)

@@ -59,7 +59,7 @@ class Recording(CallLog, Displayable):
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._pytorch.stop()
+        self._pytorch.stop(error)
         mode = this_thread.mode
         mode.recordings = tuple(other for other in mode.recordings if other is not self)
         open_recordings.remove(self)

@@ -26,7 +26,10 @@ _CLEARING = ("zero_", "_foreach_zero_")
 @collector_paused
 def assemble(log: Log, chosen: Sequence[Version | Step] | None, names: Sequence[str] | None) -> Graph:
     _mark_updates(log)
-    return _Assembly(log, chosen or ()).graph(chosen, names)._freed_when_dropped()
+    graph = _Assembly(log, chosen or ()).graph(chosen, names)
+    if log.has_failed:
+        graph.annotations[roles.FAILED] = ""
+    return graph._freed_when_dropped()
 
 
 def _mark_updates(log: Log) -> None:
@@ -103,6 +106,7 @@ class _Assembly:
         elif self.log.inputs is not None:
             kind = "input" if version in self.log.inputs else "parameter"
         name = self._name(label) or {"uninitialized": "uninitialized memory", "literal": ""}.get(origin, origin or kind)
+        name += ".new" * (version in self.log.kept and name in self.taken)
         constant = None if kind == "input" else version.kept.constant(version.layout)
         return Value(name if kind == "constant" else self._unique(name), type, kind, constant)
 
@@ -120,7 +124,7 @@ class _Assembly:
         path = self._path(place.root, place.path)
         if place.phase == "optimizer":
             path = f"optimizer.{self._owner(step)}".rstrip(".")
-        stem = f"to_{step.outputs[0].layout.dtype}" if op == "_to_copy" else op.strip("_")
+        stem = f"to_{step.outputs[0].layout.dtype}" if op == "_to_copy" and step.outputs else op.strip("_")
         name = "/".join(filter(None, (path, "backward" * (place.phase == "backward"), stem)))
         after = following.place if following else None
         goes_on = after and (after.phase, after.root, after.path) == (place.phase, place.root, place.path)
@@ -174,6 +178,8 @@ class _Assembly:
         notes = {roles.HELD_UNTIL: "" if count is None else nodes[max(bisect_left(self.numbers, count) - 1, 0)].name}
         if (label := version.label) and label.role:
             notes[roles.ROLE] = label.role
+        if version.kept and (origin := self.log.kept.get(version, version.history.origin)):
+            notes[roles.ORIGIN] = origin
         if link := self._gradient(version):
             notes[roles.GRADIENT] = link
         value.annotations = notes | ({roles.FINAL: ""} if version in self.finals else {})
@@ -210,7 +216,7 @@ class _Assembly:
         losses = [x for x in self.log.losses if x in self.values and all(y.layout.shape for y in named)]
         read = {version for version, _ in consumed}
         named += [x for x in self.log.kept if x.kept and x not in read and x.history.freed_after is None]
-        found = [*losses, *named, *(version for version in ends if version.history.freed_after is None)]
+        found = [*losses, *named, *(x for x in ends if x.history.freed_after is None or x in self.log.taken)]
         state = [
             version
             for role in ("gradient", "parameter", "")
@@ -228,10 +234,11 @@ class _Assembly:
         for version, value in self.values.items() if nodes else ():
             self._annotate(version, value, nodes)
         picked = [self.values[x.outputs[0] if isinstance(x, Step) else x] for x in chosen or ()]
+        failed = [node.outputs[0] for node, step in zip(nodes, self.steps, strict=True) if step is self.log.failure]
         return Graph(
             nodes,
             [leaf for leaf in leaves.values() if leaf.kind != "constant"],
-            self._left_over() if chosen is None else picked,
+            self._left_over() + failed if chosen is None else picked,
             output_names=names,
             examples={leaf: x.kept() for x, leaf in leaves.items() if leaf.kind == "input" and x.kept},
             notes=list(self.log.notes),

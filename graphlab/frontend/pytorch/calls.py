@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from graphlab.dialects.aten.calls import Call, Layout, Result, Window
 from graphlab.dialects.aten.kernels import VALUES, default_generator, flattened, plain
 from graphlab.dialects.aten.operators import aten_operator
-from graphlab.dialects.aten.tensors import DTYPE_NAMES, Tensor, as_numpy, layout_of
+from graphlab.dialects.aten.tensors import DTYPE_NAMES, Tensor, layout_of, to_numpy
 from graphlab.frontend.base.sites import source_of
 from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.log import History, Step, Version
@@ -122,13 +121,24 @@ def add_step(
         log.steps.append(Step(schema.operator, attributes(arguments), call, inputs, outputs, log.place))
 
 
+def failed_step(memory: Memory, schema: Schema, arguments: Mapping[str, Any], call: Call) -> Step:
+    """Of a call that raised. It has no results, and raises again when it is run."""
+    assert schema.operator is not None
+    for _, tensor in tensors_in(arguments):
+        if tensor.numel():
+            memory.region(tensor)
+    operands = _Operands(memory, None, arguments, ())
+    call = call._replace(blocks=tuple(operands.blanks), operands=operands.windows)
+    return Step(schema.operator, attributes(arguments), call, [x.version for x in operands.read], [], memory.log.place)
+
+
 def add_guard(memory: Memory, tensor: Tensor) -> Step | None:
     """That the tensor holds what it does now."""
     if not (is_followed(tensor) and tensor.numel()):
         return None
     memory.region(tensor)
     operands = _Operands(memory, None, {"self": tensor}, ())
-    call = Call(VALUES, (), operands.windows, (), expected=np.array(as_numpy(tensor)))
+    call = Call(VALUES, (), operands.windows, (), expected=to_numpy(tensor))
     inputs = [region.version for region in operands.read]
     memory.log.steps.append(step := Step(aten_operator("guard"), {}, call, inputs, [], memory.log.place))
     return step
@@ -138,7 +148,9 @@ def guard_inputs(memory: Memory, arguments: Mapping[str, Any], written: Collecti
     """What a call gave that cannot be made again holds only as long as what it read stays the same."""
     for name, tensor in tensors_in(arguments):
         if not (name in written and isinstance(tensor, torch.nn.Parameter)):
-            add_guard(memory, tensor)
+            guard = add_guard(memory, tensor)
+            if guard and tensor.is_floating_point():
+                memory.log.taken.update(guard.inputs)
 
 
 def keep_results(memory: Memory, name: str, tensors: Sequence[Tensor]) -> None:

@@ -15,8 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from graphlab.dialects.aten.kernels import flattened
 from graphlab.dialects.aten.tensors import Tensor, as_numpy, unobserved
 from graphlab.frontend.pytorch import calls, readings
+from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.gradients import Gradients
-from graphlab.frontend.pytorch.log import Label
+from graphlab.frontend.pytorch.log import Label, Step
 from graphlab.frontend.pytorch.memory import Memory, is_followed
 from graphlab.frontend.pytorch.names import Names
 from graphlab.frontend.pytorch.places import Places, Stack
@@ -34,6 +35,8 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         self.places, self.fates = Places(self.names, home), readings.Fates(home)
         self.gradients = Gradients(memory)
         self.home, self.outermost = home, home
+        self.failure: tuple[Exception, Step] | None = None
+        """The last call that raised. It joins the graph only if that error ends the block."""
         self._lock = threading.RLock()
         """Autograd has a thread for each GPU."""
 
@@ -51,6 +54,9 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         if schema.is_composite:  # Autograd takes these apart, except in inference mode.
             with torch.overrides.enable_reentrant_dispatch(), self:
                 return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        if schema.is_resizing and is_followed(args[0]):
+            with self._lock, unobserved():
+                self.memory.stop_sharing(args[0])
         if schema.is_ignored or (schema.is_guard and readings.reading.is_under_way):
             return func(*args, **kwargs)
         arguments = dict(zip(schema.names, args, strict=False)) | kwargs
@@ -65,9 +71,17 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
                     calls.guard_inputs(self.memory, arguments, written)
                 generator = calls.generator_of(arguments) if schema.may_draw else None
                 state = generator and generator.get_state()
-            returned = func(*args, **kwargs)
+            call = calls.state_of_call(func._overloadname, torch.is_grad_enabled())
+            if schema.is_guard:
+                call = call._replace(overload=f"{schema.name}.{call.overload}")
+            try:
+                returned = func(*args, **kwargs)
+            except Exception as error:
+                if is_repeatable and not isinstance(error, torch.OutOfMemoryError):
+                    with unobserved():
+                        self.failure = error, calls.failed_step(self.memory, schema, arguments, call)
+                raise
             with unobserved():
-                call = calls.state_of_call(func._overloadname, torch.is_grad_enabled())
                 if generator and not torch.equal(state, generator.get_state()):
                     call = call._replace(random=(str(generator.device), as_numpy(state)))
                 self._log(schema, arguments, written, returned, call, is_repeatable)
@@ -143,8 +157,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             if not written:
                 calls.take_inputs(memory, schema, arguments, written)
             if schema.is_guard:
-                expected = None if returned is None else np.asarray(returned)
-                call = call._replace(overload=f"{schema.name}.{call.overload}", expected=expected)
+                call = call._replace(expected=None if returned is None else np.asarray(returned))
             parts = one_by_one(arguments) if schema.is_for_each else [arguments]
             for number, part in enumerate(parts):
                 calls.add_step(
@@ -186,10 +199,14 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             if self.memory.meet(tensor):
                 self.names.outsider(tensor, stack.frames[::-1])
             self.log.place = self.places.place(stack, False)
+            self.memory.check_mirrors(tensor)
+            self.memory.storage(tensor).was_taken = True
             if is_needed and (guard := calls.add_guard(self.memory, tensor)):
                 guard.needed_at = needed_at
             if region := self.memory.find(tensor):
                 self.memory.mirror(region, tensor)
+                if tensor.is_floating_point() and region.extent.is_filled_by(Extent.of(tensor)):
+                    self.log.taken.add(region.version)
 
 
 def _outermost(frames: Sequence[FrameType], home: FrameType) -> FrameType:

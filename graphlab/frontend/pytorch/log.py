@@ -97,6 +97,12 @@ class Log:
     """If they were declared."""
     kept: dict[Version, str] = field(default_factory=dict)
     """The results of calls that cannot be made again, with those calls' names."""
+    taken: set[Version] = field(default_factory=set)
+    """Those whose values left the graph, for Python or for a tensor that is not followed."""
+    has_failed: bool = False
+    """Whether an error ended the block."""
+    failure: Step | None = None
+    """The call that raised it."""
     losses: list[Version] = field(default_factory=list)
     gradients: dict[Version, tuple[Version, int, Layout, Layout]] = field(default_factory=dict)
     """The version that holds each one's gradient, at what offset and in what layout; and the tensor's own layout."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import weakref
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,12 +11,14 @@ from typing import Any
 import torch
 
 from graphlab.dialects.aten.calls import Layout
-from graphlab.dialects.aten.tensors import DTYPE_NAMES, Kept, Tensor, allocate, at_offset, layout_of
+from graphlab.dialects.aten.tensors import DTYPE_NAMES, Kept, Tensor, at_offset
 from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.log import History, Label, Log, Version
+from graphlab.frontend.pytorch.snapshots import MappedFiles, copy_of, have_same_bits, sharing
 
-_SHARED_BYTES = 1 << 16
-"""A leaf of this size shares its memory with the user's tensor until either is written to."""
+_SHARED_STATE_BYTES, _SHARED_BYTES = 1 << 16, 1 << 26
+"""A weight or state of the first size shares its memory with the user's until either is written to. Any other tensor
+does so only from the second, since PyTorch cannot resize one that has been shared."""
 _WHOLE_BYTES = 1 << 20
 """A slice is read from the tensor that it was taken of, unless that is larger than this and many times the slice."""
 
@@ -29,6 +30,8 @@ class Storage:
     regions: list[Region] = field(default_factory=list)
     wholes: list[Extent] = field(default_factory=list)
     history: History = field(default_factory=History)
+    was_taken: bool = False
+    """Whether Python has taken its values, perhaps as an array that can write to it."""
 
 
 @dataclass(eq=False)
@@ -55,6 +58,7 @@ class Memory:
     def __init__(self, log: Log) -> None:
         self.log, self.is_open = log, True
         self._storages: dict[int, tuple[Any, Storage]] = {}
+        self._files = MappedFiles()
 
     def storage(self, tensor: Tensor) -> Storage:
         memory = tensor.untyped_storage()
@@ -124,9 +128,7 @@ class Memory:
     def region(self, tensor: Tensor, to_write: bool = False) -> Region:
         """The region that holds all of a tensor. What was not known until now becomes a leaf."""
         storage, extent, memory = self.storage(tensor), Extent.of(tensor), tensor.untyped_storage()
-        for stale in [x for x in storage.regions if x.mirror is not None and not _is_mirrored(x, memory)]:
-            storage.regions.remove(stale)
-            storage.wholes.append(stale.extent)
+        self.check_mirrors(tensor)
         region = next((region for region in storage.regions if region.extent.contains(extent)), None)
         is_new = region is None
         if region is None:
@@ -139,29 +141,38 @@ class Memory:
             others = [other for other in storage.regions if other is not region and other.extent.meets(region.extent)]
             if others and (to_write or any(other.version.kept is None for other in others)):
                 region = self._merged(storage, memory, region)
-        for leaf in (x.version.kept for x in storage.regions) if to_write else ():
-            if leaf and torch._C._is_cow_tensor(leaf.tensor):  # Ours moves, so that the user's keeps its address.
-                leaf.tensor = allocate(layout_of(leaf.tensor)).copy_(leaf.tensor)
+        if to_write:
+            self.stop_sharing(tensor)
         return region
+
+    def stop_sharing(self, tensor: Tensor) -> None:
+        """Our copy moves, so that the user's tensor keeps its address and can be resized."""
+        if torch._C._is_cow_tensor(tensor):
+            for leaf in (region.version.kept for region in self.storage(tensor).regions):
+                if leaf and torch._C._is_cow_tensor(leaf.tensor):
+                    leaf.tensor = copy_of(leaf.tensor)
+            tensor.data_ptr()
+
+    def check_mirrors(self, tensor: Tensor) -> None:
+        """Forget what NumPy has written to since it was mirrored."""
+        storage, memory = self.storage(tensor), tensor.untyped_storage()
+        for stale in [x for x in storage.regions if x.mirror is not None and not _is_mirrored(x, memory)]:
+            storage.regions.remove(stale)
+            storage.wholes.append(stale.extent)
 
     def mirror(self, region: Region, tensor: Tensor) -> None:
         """PyTorch fixes the size of a storage that it shares with NumPy, and of one that it maps from a file."""
-        memory = tensor.untyped_storage()
-        if not (
-            memory.resizable()
-            or isinstance(tensor, torch.nn.Parameter)
-            or _is_state(region.version.history, region.extent)
-        ):
+        memory, storage = tensor.untyped_storage(), self.storage(tensor)
+        if memory.resizable():
+            return
+        if storage.was_taken or not (_is_state(storage.history, region.extent) and tensor in self._files):
             kept = region.version.kept
-            region.mirror = kept.tensor if kept else at_offset(memory, *region.extent).clone()
+            region.mirror = kept.tensor if kept else copy_of(at_offset(memory, *region.extent))
 
     def _leaf(self, storage: Storage, memory: Any, extent: Extent) -> Region:
-        tensor, copy, size = at_offset(memory, *extent), None, extent.stop - extent.start
-        if memory.resizable() and extent.layout.is_dense and size >= max(_SHARED_BYTES, memory.nbytes() // 2):
-            with suppress(RuntimeError):  # Pinned and shared memory cannot be shared in this way.
-                copy = torch._lazy_clone(tensor)
-        if copy is None:
-            copy = allocate(extent.layout).copy_(tensor) if extent.layout.is_dense else tensor.clone()
+        least = max(_SHARED_STATE_BYTES if _is_state(storage.history, extent) else _SHARED_BYTES, memory.nbytes() // 2)
+        is_shared = memory.resizable() and extent.layout.is_dense and extent.stop - extent.start >= least
+        copy = (sharing if is_shared else copy_of)(at_offset(memory, *extent))
         storage.regions.append(
             region := Region(extent, Version(extent.layout, extent.start, storage.history, Kept(copy)))
         )
@@ -197,7 +208,4 @@ def _freed(owner: weakref.ref[Memory], key: int, storage: object) -> None:
 
 
 def _is_mirrored(region: Region, memory: Any) -> bool:
-    now, then = (
-        x.reshape(-1).contiguous().view(torch.uint8) for x in (at_offset(memory, *region.extent), region.mirror)
-    )
-    return bool(torch.equal(now, then))
+    return have_same_bits(at_offset(memory, *region.extent), region.mirror)

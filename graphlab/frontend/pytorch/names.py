@@ -77,7 +77,7 @@ class Names:
 
     def _find_root(self, frames: Sequence[FrameType], holds: Any, module: Any = None) -> None:
         """The largest module in a variable that ``holds`` the thing, or else ``module`` itself."""
-        candidates = list(_of_kind(torch.nn.Module, frames))
+        candidates = [item for item in _of_kind(torch.nn.Module, frames) if _is_built(item[1])]
         around = [item for item in candidates if id(item[1]) not in self._modules and holds(item[1])]
         name, whole = max(around, key=lambda item: sum(1 for _ in item[1].modules()), default=("", module))
         if whole is not None:
@@ -138,6 +138,11 @@ class Names:
                 if region.version.label is None:
                     self.memory.reshape(tensor)
                 self.memory.label(tensor, Label(name))
+
+
+def _is_built(module: Any) -> bool:
+    """One that is being copied or unpickled, or whose ``__init__`` has only begun, is not."""
+    return "_parameters" in vars(module) and "_modules" in vars(module)
 
 
 def _as_written(path: str) -> str:

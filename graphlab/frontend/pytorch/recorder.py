@@ -30,7 +30,7 @@ class Recorder:
 
     @property
     def has_run(self) -> bool:
-        return bool(self.log.kept) or any(step.outputs for step in self.log.steps)
+        return bool(self.log.kept or self.log.failure) or any(step.outputs for step in self.log.steps)
 
     def declare(self, inputs: Mapping[str, Tensor]) -> None:
         """Make these the graph's inputs, and all else that comes from outside its parameters."""
@@ -46,12 +46,16 @@ class Recorder:
         readings.listen(self._mode)
         self._mode.__enter__()
 
-    def stop(self) -> None:
+    def stop(self, error: BaseException | None = None) -> None:
         if mode := self._mode:
             self._mode = self._built = None
             mode.__exit__(None, None, None)
             readings.stop_listening(mode)
             mode.gradients.close()
+            failure, mode.failure, self.log.has_failed = mode.failure, None, error is not None
+            if failure and failure[0] is error:
+                self.log.failure = failure[1]
+                self.log.steps.append(failure[1])
             mode.settle()
             self.memory.close()
 

@@ -43,6 +43,7 @@ class Schema:
     averages: bool
     may_draw: bool
     is_for_each: bool
+    is_resizing: bool
 
 
 @cache
@@ -72,6 +73,7 @@ def schema_of(overload: Any) -> Schema:
         is_aten and bool(_AVERAGING.fullmatch(name)),
         not is_aten or torch.Tag.nondeterministic_seeded in overload.tags,
         is_aten and bool(_FOR_EACH.fullmatch(name)) and "Tensor scalars" not in str(schema),
+        is_aten and name in ("resize_", "resize_as_"),
     )
 
 

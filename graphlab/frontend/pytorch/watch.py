@@ -28,12 +28,12 @@ class Watch:
         else:
             sys.meta_path.insert(0, self)
 
-    def stop(self) -> None:
+    def stop(self, error: BaseException | None) -> None:
         self._home = None
         if self in sys.meta_path:
             sys.meta_path.remove(self)
         if self.recorder:
-            self.recorder.stop()
+            self.recorder.stop(error)
 
     def _begin(self) -> None:
         from graphlab.frontend.pytorch.recorder import Recorder

@@ -132,7 +132,10 @@ def test_a_block_that_fails_keeps_what_ran_and_stops_recording():
     with pytest.raises(RuntimeError, match="size"), gl.record() as step:
         torch.ones(2).exp() + torch.ones(3)
     torch.ones(2).sin()
-    assert [node.op for node in step.graph.nodes] == ["ones", "exp", "ones"]
+    assert [node.op for node in step.graph.nodes] == ["ones", "exp", "ones", "add"]
+    with pytest.raises(gl.GraphlabError, match="size") as raised:
+        gl.run(step.graph)
+    assert raised.value.node is step.graph.nodes[-1]
     with pytest.raises(gl.GraphlabError, match="computed or read"):
         step.outputs = [torch.ones(2)]
 

@@ -1,0 +1,59 @@
+"""A recording's own copies of tensors, made as cheaply as is safe."""
+
+from __future__ import annotations
+
+import mmap
+from bisect import bisect
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from graphlab.dialects.aten.tensors import Tensor, allocate, layout_of
+
+_HUGE_PAGE = 1 << 21
+
+
+def copy_of(tensor: Tensor) -> Tensor:
+    """With the same strides, if it is dense. A large one gets huge pages, since page faults cost more than copying."""
+    layout = layout_of(tensor)
+    if not layout.is_dense:
+        return tensor.clone()
+    if not (tensor.is_cpu and tensor.nbytes >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE")):
+        return allocate(layout).copy_(tensor)
+    size = layout.misalignment + tensor.nbytes
+    pages = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
+    start = -torch.frombuffer(pages, dtype=torch.uint8).const_data_ptr() % _HUGE_PAGE
+    with suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE, start, size - size % _HUGE_PAGE)
+    flat = torch.frombuffer(pages, dtype=tensor.dtype, count=tensor.numel(), offset=start + layout.misalignment)
+    return flat.as_strided(layout.shape, layout.strides).copy_(tensor)
+
+
+def sharing(tensor: Tensor) -> Tensor:
+    """A copy that shares the tensor's memory until either is written to, where PyTorch can do that."""
+    with suppress(RuntimeError):  # Pinned and shared memory cannot be shared in this way.
+        return torch._lazy_clone(tensor)
+    return copy_of(tensor)
+
+
+def have_same_bits(first: Tensor, second: Tensor) -> bool:
+    return bool(torch.equal(*(x.reshape(-1).contiguous().view(torch.uint8) for x in (first, second))))
+
+
+class MappedFiles:
+    """The memory that is mapped from files, as a checkpoint's weights are."""
+
+    @cached_property
+    def _bounds(self) -> list[int]:
+        """Where each mapping starts and stops, in order."""
+        try:
+            rows = (line.split(None, 5) for line in Path("/proc/self/maps").read_bytes().splitlines())
+        except OSError:
+            return []
+        return [int(bound, 16) for row in rows if row[4] != b"0" for bound in row[0].split(b"-")]
+
+    def __contains__(self, tensor: Any) -> bool:
+        return bisect(self._bounds, tensor.const_data_ptr()) % 2 == 1

@@ -1,0 +1,70 @@
+"""A recording's copies leave the user's tensors as usable as they were, and miss no write."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import graphlab as gl
+
+torch = pytest.importorskip("torch")
+from torch import nn  # noqa: E402
+
+from tests.pytorch_steps import assert_same_bits  # noqa: E402
+
+
+def test_a_tensor_that_was_read_can_be_resized_and_keeps_its_address():
+    x, weight = torch.rand(300, 300), nn.Parameter(torch.rand(300, 300), requires_grad=False)
+    alias = np.from_dlpack(x)
+    with gl.record() as step:
+        total = (x * weight).sum()
+        weight.resize_(400, 400).zero_()
+    x.add_(1)
+    assert alias[0].tolist() == x[0].tolist()
+    x.resize_(400, 400).zero_()
+    assert_same_bits(gl.run(step.graph)[:1], [total])
+
+
+def test_a_tensor_whose_values_were_taken_can_be_resized():
+    x = torch.ones(1)
+    with gl.record():
+        if x.item() > 0:
+            x.resize_(100).fill_(2)
+    assert x.sum() == 200
+
+
+@pytest.mark.parametrize("offset", [0, 3])
+def test_a_copy_of_several_megabytes_is_whole(offset):
+    x = torch.rand(1100 * 1000 + offset)[offset:].view(1100, 1000).t()
+    with gl.record() as step:
+        sums = x.sum(0)
+    x.zero_()
+    assert_same_bits(gl.run(step.graph), [sums])
+
+
+@pytest.mark.parametrize("is_taken_before", [False, True])
+def test_a_weight_that_numpy_writes_to_is_read_afresh(is_taken_before):
+    layer, x = nn.Linear(160, 160), torch.ones(160)
+    early = layer.weight.detach().numpy() if is_taken_before else None
+    with gl.record() as step:
+        first = layer(x).sum()
+        (early if is_taken_before else layer.weight.detach().numpy())[0] += 1
+        loss = first + layer(x).sum()
+    assert_same_bits([gl.debug(step.graph).value("loss")], [loss])
+
+
+def test_a_weight_from_a_file_that_numpy_writes_to_is_read_afresh(tmp_path):
+    torch.save(torch.rand(8), tmp_path / "weight.pt")
+    weight = nn.Parameter(torch.load(tmp_path / "weight.pt", mmap=True))
+    with gl.record() as step:
+        first = weight.sum()
+        weight.detach().numpy()[0] += 1
+        loss = first + weight.sum()
+    assert_same_bits([gl.debug(step.graph).value("loss")], [loss])
+
+
+def test_a_model_can_be_copied_inside_the_block():
+    model, x = nn.Sequential(nn.Linear(2, 2)), torch.ones(2)
+    with gl.record() as step:
+        loss = copy.deepcopy(model)(x).sum()
+    assert_same_bits([gl.debug(step.graph).value("loss")], [loss])
