@@ -21,6 +21,7 @@ def trace_pytorch(fn: Any, examples: Sequence[Any], kwargs: Mapping[str, Any] | 
     with _disable_current_modes():
         call = ModuleCall(fn, examples, kwargs)
         axes, graph = named_axes(call, dynamic_axes), None
+        call.find_written_weights()
         if not call.is_module:
             if axes:
                 raise UnsupportedError(

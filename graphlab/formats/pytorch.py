@@ -26,7 +26,7 @@ from graphlab.formats.dynamic_axes import Axes as Axes
 from graphlab.formats.dynamic_axes import read_dynamic_axes
 from graphlab.formats.onnx.reader import read_model
 from graphlab.formats.pytorch_limits import limits_of
-from graphlab.formats.pytorch_state import held_by, restored
+from graphlab.formats.pytorch_state import WeightWrites, held_by, restored
 from graphlab.ir.errors import InputError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.origins import lineage
@@ -66,6 +66,7 @@ class ModuleCall:
         }
         self.examples = {name: self._leaves[place] for name, place in self._places.items()}
         held = [*self.examples.values(), *((*module.parameters(), *module.buffers()) if self.is_module else ())]
+        self._written: set[int] = set()
         self.weight_dtype = getattr(self._weight(), "dtype", None)
         self.has_bfloat16 = any(tensor.dtype == torch.bfloat16 for tensor in held)
 
@@ -103,6 +104,17 @@ class ModuleCall:
             results[name if is_usable else f"output_{name}".rstrip("_")] = tensor
         return results
 
+    def find_written_weights(self) -> None:
+        """So that ``undisturbed`` puts them back. What fails here fails again, and is reported, in the next run."""
+        if self.is_module:
+            tensors, writes = (
+                [x.detach().clone() for x in self.examples.values()],
+                WeightWrites(self.module.parameters()),
+            )
+            with self.undisturbed(), torch.no_grad(), contextlib.suppress(Exception), writes:
+                self.apply(self.module, tensors)
+            self._written = writes.written
+
     def run(self, arrays: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Eager PyTorch's results, on the examples or on ``arrays`` in their place."""
         tensors = [
@@ -125,7 +137,8 @@ class ModuleCall:
         others = [leaf for leaf in self._leaves if not isinstance(leaf, torch.Tensor)]
         held = [self.module] if self.is_module else held_by(self.module)
         devices = {example.device.index for example in self.examples.values() if example.is_cuda}
-        with restored([*held, *others], parameters=not self.is_module), torch.random.fork_rng(devices=list(devices)):
+        kept = restored([*held, *others], lambda weight: not self.is_module or id(weight) in self._written)
+        with kept, torch.random.fork_rng(devices=list(devices)):
             if self.is_module:
                 with contextlib.suppress(NotImplementedError):  # What torch.export made has its mode built in.
                     self.module.eval()

@@ -12,14 +12,19 @@ from typing import Any
 
 import torch
 from torch.nn.modules.lazy import LazyModuleMixin
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 _DEEPEST = 6
 """How far it looks into what a module or an argument holds."""
 
 
 @contextmanager
-def restored(things: Iterable[Any], parameters: bool = False) -> Iterator[None]:
-    """Lists, dictionaries, attributes and tensors are as they were after the block; with ``parameters``, those too."""
+def restored(things: Iterable[Any], is_written: Callable[[Any], bool]) -> Iterator[None]:
+    """Lists, dictionaries, attributes and tensors are as they were after the block.
+
+    Parameters are too large to copy them all, so ``is_written`` says which of them the block may write to.
+    """
     with ExitStack() as stack:
         waiting, seen = deque((thing, 0) for thing in things), {}
         while waiting:
@@ -27,11 +32,42 @@ def restored(things: Iterable[Any], parameters: bool = False) -> Iterator[None]:
             depth = 0 if isinstance(thing, torch.nn.Module) else depth
             if id(thing) not in seen and depth <= _DEEPEST:
                 seen[id(thing)] = thing
-                undo, parts = _saved(thing, parameters)
+                undo, parts = _saved(thing, is_written)
                 if undo:
                     stack.callback(undo)
                 waiting += ((part, depth + 1) for part in parts if not isinstance(part, int | float | str | None))
         yield
+
+
+def _memory(tensor: Any) -> int | None:
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
+    return tensor.untyped_storage()._cdata if is_plain else None
+
+
+class WeightWrites(TorchDispatchMode):  # type: ignore[misc]
+    """Finds the weights that a module writes to, as an embedding with ``max_norm`` does, and undoes that."""
+
+    def __init__(self, weights: Iterable[Any]) -> None:
+        super().__init__()
+        self.written: set[int] = set()
+        """The weights' ids."""
+        self._weights = [(_memory(weight), weight) for weight in weights]
+        self._undo = ExitStack()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        declared = func._schema.arguments
+        given = dict(zip((x.name for x in declared), args, strict=False)) | (kwargs or {})
+        targets = pytree.tree_leaves([given.get(x.name) for x in declared if x.alias_info and x.alias_info.is_write])
+        places = set(map(_memory, targets)) - {None}
+        for place, weight in self._weights if places else ():
+            if place in places and id(weight) not in self.written:
+                self.written.add(id(weight))
+                self._undo.callback(weight.data.copy_, weight.data.clone())
+        return func(*args, **kwargs or {})
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        self._undo.close()
 
 
 def held_by(function: Any) -> list[Any]:
@@ -49,11 +85,12 @@ def held_by(function: Any) -> list[Any]:
     return found
 
 
-def _saved(thing: Any, parameters: bool) -> tuple[Callable[[], None] | None, Iterable[Any]]:
+def _saved(thing: Any, is_written: Callable[[Any], bool]) -> tuple[Callable[[], None] | None, Iterable[Any]]:
     if isinstance(thing, torch.Tensor):
-        is_weight = isinstance(thing, torch.nn.Parameter) and not parameters
-        if is_weight or torch.nn.parameter.is_lazy(thing):
+        if torch.nn.parameter.is_lazy(thing):
             return None, ()
+        if isinstance(thing, torch.nn.Parameter) and not is_written(thing):
+            return partial(_point_back, thing, thing.data), ()
         gradient = thing.grad if thing.is_leaf else None
         return partial(_refill, thing, thing.detach().clone(), gradient), [gradient]
     if isinstance(thing, dict):
@@ -76,6 +113,11 @@ def _put_back(container: Any, items: list[Any]) -> None:
     if list(map(id, flat_now)) != list(map(id, flat_then)):
         container.clear()
         (container.update if isinstance(container, dict | set) else container.extend)(items)
+
+
+def _point_back(weight: Any, data: Any) -> None:
+    if _memory(weight) != _memory(data):
+        weight.data = data
 
 
 def _refill(tensor: Any, before: Any, gradient: Any) -> None:

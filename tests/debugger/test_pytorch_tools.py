@@ -2,6 +2,7 @@
 
 import io
 import json
+import warnings
 import zipfile
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import graphlab as gl  # noqa: E402
 from graphlab.views.scene import Scene  # noqa: E402
@@ -139,3 +141,36 @@ def test_a_recording_is_not_rewritten(tool):
     graph = recorded_step(*training())[0].graph
     with pytest.raises(gl.GraphlabError, match="cannot rewrite a recording"):
         tool(graph, [graph.example_inputs()])
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_an_edit_inside_a_checkpoint_reaches_the_gradients(is_reentrant):
+    model = nn.Sequential(nn.Linear(4, 4), nn.Dropout(), nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 1))
+    x, edit = torch.randn(2, 3, 4, requires_grad=True), torch.randn(2, 3, 4, requires_grad=True)
+    with gl.record() as step:
+        checkpoint(model, x, use_reentrant=is_reentrant).square().sum().backward()
+    debugger = gl.debug(step.graph)
+    debugger.set_value("2", edit.detach().numpy())
+    found = debugger.gradient("2"), debugger.gradient("4.weight")
+    for ours, theirs in zip(
+        found, torch.autograd.grad(model[3:](edit).square().sum(), [edit, model[4].weight]), strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+
+
+def test_tracing_leaves_a_weight_that_the_module_writes_to():
+    module, ids = nn.Embedding(4, 8, max_norm=0.1), torch.tensor([1, 2])
+    before = module.weight.detach().clone()
+    with warnings.catch_warnings(action="ignore"):
+        graph = gl.trace(module, ids)
+    assert torch.equal(module.weight, before) and ids.untyped_storage().resizable()
+    np.testing.assert_allclose(gl.run(graph)[0], module(ids).detach(), rtol=1e-5)
+
+
+def test_values_taken_through_dlpack_are_guarded():
+    x = torch.ones(2)
+    with gl.record() as step:
+        y = x * float(np.from_dlpack(x + 1).max())
+    assert gl.run(step.graph)[0].tolist() == y.tolist()
+    with pytest.raises(gl.GraphlabError, match="went on from"):
+        gl.run(step.graph, {"x": [2, 3]})

@@ -21,6 +21,8 @@ from graphlab.debugger.replay.interpreting import Course, body_inputs, interpret
 from graphlab.debugger.replay.nesting import Address, Iteration, gives_its_bodies_results, is_recorded_backward
 from graphlab.debugger.replay.player import Player
 from graphlab.debugger.replay.store import DEFAULT_BUDGET, Held, Memory
+from graphlab.dialects.aten.calls import shaped_like
+from graphlab.dialects.aten.roles import recomputations
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Node, Origin, Value
 from graphlab.ir.types import Array, TensorType
@@ -80,7 +82,12 @@ class Execution:
     def edited(self, edit: Edit) -> Execution:
         plan, edits = self.plan, (*self.edits, edit)
         with self.player.running():
-            options = replace(plan.options, tolerant=True, rewrite=Splice([*self._past_of(edit), *edits]))
+            repeated = [
+                Edit(other, (), shaped_like(each.array, each.value, other))
+                for each in edits
+                for other in recomputations(each.value)
+            ]
+            options = replace(plan.options, tolerant=True, rewrite=Splice([*self._past_of(edit), *repeated, *edits]))
         plan = Plan(plan.graph, plan.backend, options, threads=plan.threads, outputs=plan.outputs)
         return Execution(plan, self.feeds, self.evaluator, self.memory, edits, self)
 

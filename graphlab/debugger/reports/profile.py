@@ -8,7 +8,7 @@ import time
 import timeit
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from os import PathLike
 from typing import Any
@@ -66,7 +66,7 @@ class Total:
     label: str
     seconds: float
     flops: int
-    rows: tuple[StepTime, ...]
+    rows: tuple[StepTime, ...] = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)

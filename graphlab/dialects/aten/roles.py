@@ -16,6 +16,8 @@ GRADIENT = "pytorch.gradient"
 """In JSON: the node and the output that hold its gradient, at what offset in bytes, and with what strides."""
 DIFFERENTIATES = "pytorch.differentiates"
 """Of a node in the user's own ``backward`` or hook: the line of the forward call."""
+RECOMPUTES = "pytorch.recomputes"
+"""Of what a checkpoint computes again: the address of the value that it stands for."""
 ORIGIN = "pytorch.origin"
 """Of a leaf that the step made: ``"literal"``, ``"uninitialized"``, or the name of a call that cannot be run again."""
 FAILED = "pytorch.failed"
@@ -28,6 +30,18 @@ def role_of(value: Value) -> str:
 
 def origin_of_leaf(value: Value) -> str:
     return (value.annotations or {}).get(ORIGIN, "")
+
+
+def address_of(value: Value) -> str:
+    return f"{value.index} of {value.producer.name}" if value.producer else value.name
+
+
+def recomputations(value: Value) -> list[Value]:
+    """The values that stand for it in the backward pass."""
+    if not (value.producer and value.producer.is_pytorch and value.graph):
+        return []
+    address, made = address_of(value), (x for node in value.graph.nodes for x in node.outputs)
+    return [other for other in made if (other.annotations or {}).get(RECOMPUTES) == address]
 
 
 def is_final(value: Value) -> bool:

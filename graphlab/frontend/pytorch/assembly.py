@@ -15,6 +15,7 @@ from graphlab.frontend.inspection.escapes import IN_LIBRARY
 from graphlab.frontend.inspection.flow import span
 from graphlab.frontend.pytorch.gradients import strides_as
 from graphlab.frontend.pytorch.log import Label, Log, Root, Step, Version
+from graphlab.frontend.pytorch.recomputation import originals
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value, ValueKind
 from graphlab.ir.process import collector_paused
@@ -69,7 +70,9 @@ class _Assembly:
         self.main = next(iter(weighted or roots)) if len(weighted or roots) == 1 else None
         self.taken: Counter[str] = Counter()
         self.values: dict[Version, Value] = {}
-        self.finals = self._finals()
+        self.finals, self.originals = self._finals(), originals(self.steps)
+        self.links = {first: log.gradients[x] for x, first in self.originals.items() if x in log.gradients}
+        self.links |= log.gradients
         self.gradients = {x.label.owner: x for x in self.finals if x.label and x.label.role == "gradient"}
 
     def _path(self, root: Root | None, path: str) -> str:
@@ -180,13 +183,15 @@ class _Assembly:
             notes[roles.ROLE] = label.role
         if version.kept and (origin := self.log.kept.get(version, version.history.origin)):
             notes[roles.ORIGIN] = origin
+        if version in self.originals:
+            notes[roles.RECOMPUTES] = roles.address_of(self.values[self.originals[version]])
         if link := self._gradient(version):
             notes[roles.GRADIENT] = link
         value.annotations = notes | ({roles.FINAL: ""} if version in self.finals else {})
 
     def _gradient(self, version: Version) -> str:
         """A parameter's is what the step left in its ``grad``."""
-        found = self.log.gradients.get(version)
+        found = self.links.get(version)
         if version.kept and (final := self.gradients.get((version.history, version.start))):
             found = (final, 0, final.layout, version.layout) if final.layout.shape == version.layout.shape else None
         if not found or found[0] not in self.values or not (node := self.values[found[0]].producer):

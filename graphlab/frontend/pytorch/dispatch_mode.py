@@ -120,7 +120,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
                     self.memory.storage(tensor).history.origin = "literal"
                 elif self.log.place.phase != "optimizer":
                     self.names.outsider(tensor, stack.frames[::-1])
-            if self.log.place.phase == "forward" and tensor.requires_grad:
+            if tensor.requires_grad and (self.log.place.phase == "forward" or self.log.place.is_recomputing):
                 self.gradients.watch(tensor)
         try:
             calls.attributes(arguments)

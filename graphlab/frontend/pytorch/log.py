@@ -70,6 +70,8 @@ class Place:
     """Whether the module at ``path`` has none inside it."""
     training: bool = False
     differentiates: Site | None = None
+    is_recomputing: bool = False
+    """Whether a checkpoint is running its forward pass again."""
 
 
 @dataclass(eq=False)

@@ -10,6 +10,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 
 from graphlab.frontend.base.sites import LIBRARIES, Site
 from graphlab.frontend.pytorch.log import Place
@@ -42,6 +43,7 @@ class Stack:
     applied_at: Site | None = None
     """Where the custom function whose ``forward`` is running was applied."""
     frames: list[FrameType] = field(default_factory=list)
+    is_in_checkpoint: bool = False
 
 
 class Places:
@@ -70,6 +72,8 @@ class Places:
                     stack.modules.append(locals_of(frame)["self"])
                 elif mark == "optimizer":
                     stack.optimizer = locals_of(frame)["args"][0]
+            elif is_inside and code.co_filename == torch.utils.checkpoint.__file__:
+                stack.is_in_checkpoint = True
             frame = None if frame is self.home else frame.f_back
         return stack
 
@@ -84,7 +88,7 @@ class Places:
             self.names.optimizer(stack.optimizer, frames)
             place = Place("optimizer", stack.site)
         elif node is not None:
-            place = self._backward(place, stack, node)
+            place = replace(self._backward(place, stack, node), is_recomputing=stack.is_in_checkpoint)
         elif "seed" in stack.marks or "engine" in stack.marks:
             place = replace(place, phase="backward", site=stack.site or _innermost(stack))
         self._number(

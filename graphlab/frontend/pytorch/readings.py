@@ -17,7 +17,7 @@ from graphlab.frontend.inspection.flow import span
 from graphlab.frontend.pytorch.names import locals_of
 from graphlab.frontend.pytorch.places import TORCH, is_users
 
-_METHODS = ("item", "tolist", "numpy", "__float__", "__int__")
+_METHODS = ("item", "tolist", "numpy", "__dlpack__", "__float__", "__int__")
 _lock = threading.Lock()
 _listeners: set[int] = set()
 _before: dict[str, Any] = {}
