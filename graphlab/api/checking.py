@@ -14,6 +14,7 @@ from typing import Any
 from graphlab.api.arguments import as_graph, as_plan
 from graphlab.debugger.comparison.dump_side import dump_side
 from graphlab.debugger.comparison.engines import ENGINES, side_of_engine
+from graphlab.debugger.comparison.generations import compare_generations
 from graphlab.debugger.comparison.graph_side import graph_side
 from graphlab.debugger.comparison.metrics import as_metric
 from graphlab.debugger.comparison.result import Comparison
@@ -22,12 +23,14 @@ from graphlab.debugger.comparison.verdict import compare_with
 from graphlab.debugger.precision.measuring import measure_ranges
 from graphlab.debugger.precision.ranges import Ranges
 from graphlab.debugger.replay.snapshot import Snapshot
+from graphlab.debugger.replay.tokens import Steps
 from graphlab.debugger.reports.profile import Profile, profile_plan
 from graphlab.debugger.shrinking.search import smallest_failing
 from graphlab.debugger.sweep.local import sweep_here
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.types import Array
+from graphlab.passes.generation.parts import Generation
 from graphlab.runtime.inputs import feeds_for, read_arrays
 from graphlab.runtime.plan import Feeds, Plan
 
@@ -48,7 +51,8 @@ def compare(
     ``against`` is a backend's name (by default ``backend``), ``"onnxruntime"``, ``"openvino"``, a function
     ``run(path, inputs)`` that runs an ONNX file, another graph (run on ``backend``), a ``torch.nn.Module``, or
     arrays by name. ``match`` maps this graph's names to theirs. ``metric`` measures harm at the outputs:
-    ``"relative"``, ``"cosine"``, ``"kl"``, or a function of the two lists of outputs.
+    ``"relative"``, ``"cosine"``, ``"kl"``, or a function of the two lists of outputs. Of two generations it also gives
+    the ``divergence``: the first token that differs.
 
     >>> import graphlab as gl
     >>> y = gl.sym.negative(gl.sym.abs(gl.sym.var("x"), name="size"), name="y")
@@ -62,11 +66,37 @@ def compare(
     measure, plan = as_metric(metric), as_plan(graph, backend, training)
     feeds = feeds_for(plan.graph, inputs)
     against = plan.backend.name if against is None else against
+    against = _opened(against, backend, training)
     make_side = _other_side(plan, feeds, against, match or {}, backend, training)
+    if sides := _two_generations(plan, feeds, against):
+        snapshot = Snapshot.take(sides[0].plan, feeds)
+        return replace(compare_generations(*sides, tolerance, measure, match or {}), snapshot=snapshot)
     is_ours = isinstance(against, str) and against == plan.backend.name
     snapshot = replace(Snapshot.take(plan, feeds), backend="numpy")
     comparison = compare_with(plan, feeds, make_side, tolerance, measure, checks_backend=not is_ours)
     return replace(comparison, snapshot=snapshot)
+
+
+def _opened(against: Any, backend: str | None, training: bool | None) -> Any:
+    """A plan, if it is a graph or a model's file."""
+    is_file = isinstance(against, str | PathLike) and Path(against).suffix.lower() not in ("", ".npz")
+    is_graph = is_file or isinstance(against, Graph | Plan) or type(against).__name__ == "ModelProto"
+    return as_plan(against, backend, training) if is_graph else against
+
+
+def _two_generations(plan: Plan, feeds: Feeds, against: Any) -> tuple[Steps, Any] | None:
+    """The other is an engine, or a generation that is given those of the inputs that it has."""
+    if not (generation := Generation.of(plan.graph)):
+        return None
+    if isinstance(against, str) and against not in ENGINES:
+        plan, against = as_plan(plan, "numpy"), as_plan(plan, against)
+    ours = Steps(generation, plan, feeds)
+    if isinstance(against, Plan) and (other := Generation.of(against.graph)):
+        names = {leaf.name for leaf in against.graph.leaves}
+        given = {leaf.name: array for leaf, array in feeds.items() if leaf.name in names}
+        return ours, Steps(other, against, feeds_for(against.graph, given))
+    is_engine = isinstance(against, str) or (callable(against) and not hasattr(against, "graph"))
+    return (ours, against) if is_engine and not hasattr(against, "named_modules") else None
 
 
 def _other_side(

@@ -16,6 +16,7 @@ from graphlab.debugger.reports.profile import Profile
 from graphlab.debugger.reports.resources import Resources
 from graphlab.debugger.stepping.debugger import Debugger
 from graphlab.ir.errors import GraphlabError, InputError
+from graphlab.passes.generation.parts import Generation
 from graphlab.views import findings
 from graphlab.views.differences import diff_view
 from graphlab.views.loops import loop_view
@@ -56,7 +57,9 @@ REPORTS = {
 
 
 def first_view(subject: Subject) -> str:
-    return REPORTS.get(type(subject.result), "precision" if subject.graph in TRADES else "graph")
+    generates = Generation.of(subject.graph) and not subject.is_random
+    plain = "precision" if subject.graph in TRADES else "unroll" if generates else "graph"
+    return REPORTS.get(type(subject.result), plain)
 
 
 def views_for(subject: Subject) -> list[str]:

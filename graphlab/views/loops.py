@@ -10,10 +10,12 @@ from graphlab.debugger.replay.nesting import Iteration
 from graphlab.debugger.stepping.history import History
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.node import Node, Value
+from graphlab.passes.generation.parts import Generation
 from graphlab.views.charts import range_plot
 from graphlab.views.inspector import inspected_tensor, types_at
 from graphlab.views.overlay import Overlay
 from graphlab.views.scene import Unrolled
+from graphlab.views.tokens import token_strip
 from graphlab.views.view import Settings, Subject, View, render
 from graphlab.views.weights import is_telling
 
@@ -28,12 +30,13 @@ def loop_view(subject: Subject, settings: Settings) -> View:
     body = loop.bodies[0]
     loops = (*subject.nesting.loops(loop), loop)
     iteration = (*settings.iteration, *[0] * len(loops))[: len(loops)]
-    value = inspected_tensor(settings)
+    value, generation = inspected_tensor(settings), Generation.of(subject.graph)
+    is_generation = generation is not None and generation.loop is loop
     if value is None or subject.nesting.loops(value) != loops:
         updates = [body.graph.output_values[port.update] for port in body.ports if port.update is not None]
-        value = next(iter([*updates, *body.graph.output_values]), None)
+        value = None if is_generation else next(iter([*updates, *body.graph.output_values]), None)
     context: dict[str, Any] = {"trips": [], "plot": None}
-    notice, window = {}, None
+    notice, window, strip = {}, None, ""
     is_secret = value is not None and is_telling(value, subject.types, settings.hidden)
     try:
         for depth, outer in enumerate(loops):
@@ -41,6 +44,8 @@ def loop_view(subject: Subject, settings: Settings) -> View:
             iteration = (*iteration[:depth], max(0, min(iteration[depth], trips - 1)), *iteration[depth + 1 :])
         if value and context["trips"][-1] and value.graph is body.graph and not is_secret:
             context |= _across_iterations(subject, value, iteration)
+        if is_generation:
+            strip = token_strip(subject, settings, iteration[0])
         if settings.unrolled:
             window = _window(loop, iteration[-1], context["trips"][-1])
     except GraphlabError as error:
@@ -59,6 +64,7 @@ def loop_view(subject: Subject, settings: Settings) -> View:
         types=types,
         **context,
     )
+    regions["dock"] = strip + regions["dock"]
     focus = next(iter(body.graph.nodes), loop)
     return View(Overlay(), regions | notice, focus, window=window, iteration=iteration, kept={"loop": loop})
 
@@ -68,7 +74,8 @@ def _chosen_loop(subject: Subject, settings: Settings) -> Node:
     if isinstance(selected, Node) and selected in subject.loops:
         return selected
     around = subject.nesting.loops(selected) if selected else ()
-    return around[-1] if around else settings.loop or subject.loops[0]
+    generation = Generation.of(subject.graph)
+    return around[-1] if around else settings.loop or (generation.loop if generation else subject.loops[0])
 
 
 def _window(loop: Node, index: int, trips: int) -> Unrolled:

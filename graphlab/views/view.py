@@ -93,7 +93,7 @@ class Settings:
     """The heat map's place along the axes that it does not show; by default, that of the first NaN."""
     sample: int = 0
     tree: int | None = None
-    """Whose path through which tree of an ensemble is shown; by default, a tree where rounding could change it."""
+    """Whose tokens, or whose path through which tree, is shown; by default, a tree where rounding could change it."""
     iteration: Iteration = ()
     unrolled: bool = False
     backend: str = ""
@@ -107,6 +107,8 @@ class Settings:
     by: str = "step"
     error: str = "own"
     dtype: str = "float16"
+    tokenizer: Callable[[list[int]], Any] | None = None
+    """Makes text of a generation's tokens."""
     more: tuple[str, ...] = ()
     """The tables that were asked for more rows, once for each time."""
     loop: Node | None = None
@@ -139,11 +141,20 @@ def _numbers(item: Any) -> tuple[int, ...] | None:
     return None if item is None else tuple(map(operator.index, item))
 
 
+def _decoding(item: Any) -> Any:
+    """A tokenizer's own call encodes."""
+    function = getattr(item, "decode", item)
+    if isinstance(item, bytes) or not (function is None or callable(function)):
+        raise TypeError
+    return function
+
+
 _READERS: Mapping[str, Callable[[Any], Any]] = {
     "tensor": lambda item: max(0, operator.index(item)),
     "sample": lambda item: max(0, operator.index(item)),
     "tree": lambda item: None if item is None else max(0, operator.index(item)),
     "iteration": as_iteration,
+    "tokenizer": _decoding,
     "index": _numbers,
     "cuts": _numbers,
     "step": lambda item: None if item is None else operator.index(item),

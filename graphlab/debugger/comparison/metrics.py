@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -97,3 +97,10 @@ def as_metric(metric: Any) -> Metric:
     if not isinstance(metric, str) or metric not in _METRICS:
         raise InputError(f"metric must be {', '.join(map(repr, _METRICS))} or a function of two lists, not {metric!r}")
     return _METRICS[metric]
+
+
+def on_logits(metric: Metric) -> Metric:
+    """For a generation's outputs. The numbers of tokens are no quantities, so only the user's own metric sees them."""
+    if metric.is_users:
+        return metric
+    return replace(metric, function=lambda expected, found: metric(expected[1:], found[1:]))

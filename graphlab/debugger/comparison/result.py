@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+from graphlab.debugger.comparison.choices import Choices, Divergence
 from graphlab.debugger.comparison.exhibits import Exhibit
 from graphlab.debugger.comparison.hidden import Magnifier
 from graphlab.debugger.replay.nesting import Address
@@ -89,6 +90,10 @@ class Comparison(Displayable):
     """Another backend whose outputs were checked too."""
     snapshot: Snapshot | None = None
     exhibits: Mapping[Address, Exhibit] = field(default_factory=dict)
+    output_tolerance: float = 0.0
+    divergence: Divergence | None = None
+    """Of two generations, the first token that differs."""
+    choices: tuple[Choices, Choices] | None = None
 
     def __bool__(self) -> bool:
         raise NoTruthValue("a comparison is neither true nor false; use its .ok")
@@ -146,7 +151,7 @@ class Comparison(Displayable):
         largest = (
             f"The largest own error is {worst.own_error:.2g}, at {_place(worst)}." if worst and worst.own_error else ""
         )
-        if self.magnifiers and not self.cause:
+        if self.magnifiers and (self.divergence or not self.cause):
             first, *others = self.magnifiers
             place = _place(NodeError(first.node, 0, 0, first.iteration))
             is_noise = min(first.incoming, worst.own_error if worst else 0) <= _NOISE
@@ -156,6 +161,8 @@ class Comparison(Displayable):
                 yield "A value that lies nearly halfway between two levels is rounded either way."
             yield from (f"{other.node.title} does so too, {_growth(other)}." for other in others)
             yield "No node is wrong, and any two engines will differ there." if is_noise else largest
+        elif self.divergence:
+            yield "No node's own error is too large."
         elif not self.cause and any(output.total_error and not output.ok for output in self.outputs):
             yield largest
             yield "No node's own error is too large, and none magnifies one much: many small ones accumulate."
@@ -183,6 +190,9 @@ class Comparison(Displayable):
             )
         else:
             state = "ok" if self.ok else "not all outputs were checked"
+        if parting := self.divergence:
+            token = f"token {parting.iteration} differs" + ", by a near tie" * parting.is_near_tie
+            state = f"{token}; {state}" if culprits or self.magnifiers else token
         return f"<Comparison with {self.against}: {state}>"
 
     def __str__(self) -> str:

@@ -66,6 +66,7 @@ def compare_with(
         (*side.notes, *_notes(reference, outputs, output_tolerance > loose)),
         metric=metric.title,
         power=metric.power,
+        output_tolerance=output_tolerance,
         error=metric(expected, found) if found else None,
     )
     if side.differing_inputs:

@@ -41,21 +41,7 @@ class AnyEngine:
 
     def _run(self, path: str, names: Sequence[str]) -> dict[str, Array]:
         self._runs += 1
-        try:
-            results = self.function(path, self.file.arguments())
-        except GraphlabError:
-            raise
-        except Exception as error:
-            raise BackendError(f"{self.title} cannot run this graph: {type(error).__name__}: {error}") from error
-        if isinstance(results, Mapping):
-            if lacking := [name for name in names if name not in results]:
-                raise InputError(f"{self.title} gave no output {lacking[0]!r}; it must give all that its file has")
-            results = [results[name] for name in names]
-        results = [results] if hasattr(results, "shape") else results
-        if not isinstance(results, Sequence) or len(results) != len(names):
-            raise InputError(f"{self.title} must give its file's {len(names)} outputs, as a list or by name")
-        tensors = map(self.file.as_tensor, names, results)
-        return {name: np.array(as_array(tensor)) for name, tensor in zip(names, tensors, strict=True)}
+        return run_file(self.function, self.title, self.file, path, names)
 
     def _look(self, wanted: Mapping[str, Value], alone: bool = False) -> tuple[dict[Address, Array], list[Array]]:
         """These tensors, and the outputs. If they are wanted ``alone``, it is given only the part that makes them."""
@@ -145,6 +131,27 @@ class AnyEngine:
         return tensors
 
 
+def run_file(
+    function: EngineFunction, title: str, file: ModelFile, path: str, names: Sequence[str]
+) -> dict[str, Array]:
+    """The outputs of the model at ``path``, on the inputs of ``file``."""
+    try:
+        results = function(path, file.arguments())
+    except GraphlabError:
+        raise
+    except Exception as error:
+        raise BackendError(f"{title} cannot run this graph: {type(error).__name__}: {error}") from error
+    if isinstance(results, Mapping):
+        if lacking := [name for name in names if name not in results]:
+            raise InputError(f"{title} gave no output {lacking[0]!r}; it must give all that its file has")
+        results = [results[name] for name in names]
+    results = [results] if hasattr(results, "shape") else results
+    if not isinstance(results, Sequence) or len(results) != len(names):
+        raise InputError(f"{title} must give its file's {len(names)} outputs, as a list or by name")
+    tensors = map(file.as_tensor, names, results)
+    return {name: np.array(as_array(tensor)) for name, tensor in zip(names, tensors, strict=True)}
+
+
 def _agree(first: Sequence[Array], second: Sequence[Array]) -> bool:
     return max(map(overall_error, first, second), default=0) <= _NOISE
 
@@ -163,6 +170,12 @@ def engine_side(reference: Reference, title: str, tensors: dict[Address, Array],
 
 
 def function_side(reference: Reference, function: EngineFunction) -> Side:
+    title = title_of(function)
+    return AnyEngine(reference, ModelFile(reference.graph, reference.feeds), function, title).side()
+
+
+def title_of(function: EngineFunction) -> str:
+    """It also checks that the function can be an engine."""
     try:
         inspect.signature(function).bind("path", {})
     except TypeError:
@@ -170,5 +183,4 @@ def function_side(reference: Reference, function: EngineFunction) -> Side:
             "a function in against= is an engine, run(path, inputs), which runs an ONNX file. "
             "To compare with a function of arrays, give gl.trace of it, or its results by name in a dict"
         ) from None
-    title = f"the engine {getattr(function, '__name__', type(function).__name__)!r}"
-    return AnyEngine(reference, ModelFile(reference.graph, reference.feeds), function, title).side()
+    return f"the engine {getattr(function, '__name__', type(function).__name__)!r}"
