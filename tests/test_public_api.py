@@ -17,6 +17,7 @@ import pytest
 
 import graphlab as gl
 from graphlab import cli, magics
+from graphlab.debugger.comparison.choices import Divergence
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")
 MANUAL = Path(__file__).parents[1].joinpath("docs/api.md").read_text("utf-8")
@@ -78,6 +79,7 @@ def documented_objects():
         "finding": finding,
         "element": finding.element,
         "comparison": comparison,
+        "divergence": Divergence(0, 0, (1, 2), (0.5, 0.5), False),
         "node error": comparison.rows[0],
         "output error": comparison.outputs[0],
         "ranges": ranges,

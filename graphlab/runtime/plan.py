@@ -115,6 +115,13 @@ class Plan(Displayable):
         make = partial(Plan, body.graph, self.backend, options, threads=self.threads, constants=constants)
         return self._bodies.get((body.graph, *constants.items()), make)
 
+    def tolerant(self) -> Plan:
+        """One that goes as far as it can. It calls the same plans of the bodies that have no step."""
+        options = replace(self.options, tolerant=True)
+        twin = Plan(self.graph, self.backend, options, threads=self.threads, outputs=self.outputs)
+        twin._bodies = self._bodies
+        return twin
+
     def is_planned_for(self, feeds: Feeds) -> bool:
         """Whether it holds a whole plan for these very sizes."""
         stretch = self._stretches.peek(tuple((leaf, TensorType.of(array)) for leaf, array in feeds.items()))

@@ -32,17 +32,16 @@ class Choice:
 
 def token_strip(subject: Subject, settings: Settings, iteration: int) -> str:
     """A comparison's tokens are those that it saw, until the run is edited."""
-    comparison = subject.result if isinstance(subject.result, Comparison) and not subject.edits else None
-    sides: Sequence[Choices] = (comparison and comparison.choices) or [
-        subject.remembered(("choices", subject.edits), lambda: Choices.of(*subject.debugger.outputs_ahead()))
-    ]
+    result, divergence = subject.result, None
+    sides: Sequence[Choices]
+    if isinstance(result, Comparison) and result.choices and not subject.edits:
+        sides, divergence = result.choices, result.divergence
+    else:  # To ask the debugger for its outputs would move it.
+        execution = subject.debugger.timeline.execution
+        sides = [subject.remembered(("choices", subject.edits), lambda: Choices.of(*execution.outputs()))]
     batch, steps = sides[0].tokens.shape
-    divergence = comparison.divergence if comparison else None
     row = min(settings.sample, batch - 1)
-    rows = [
-        subject.remembered((side, row, settings.tokenizer), lambda side=side: _choices(side, row, settings.tokenizer))  # type: ignore[misc]
-        for side in sides
-    ]
+    rows = [_choices(side, row, settings.tokenizer) for side in sides]
     context = {"rows": rows, "at": min(iteration, steps - 1), "row": row, "batch": batch, "divergence": divergence}
     return render("tokens", subject, settings, **context)["dock"]
 

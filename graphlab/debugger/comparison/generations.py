@@ -21,9 +21,6 @@ from graphlab.ir.node import Node
 from graphlab.ir.phrases import counted
 from graphlab.ir.types import Array
 
-_WORSE = 2
-"""A culprit is reported at the first token where it is one, unless it does this much more harm at a later one."""
-
 
 def compare_generations(
     ours: Steps, theirs: Steps | Any, tolerance: float | None, metric: Metric, match: Mapping[str, str]
@@ -103,6 +100,7 @@ def _original(node: Any) -> Any:
 
 
 def _merged(steps: Mapping[int, Comparison]) -> list[NodeError]:
+    """A culprit is reported at the first token where it is one, with the most harm that it does at any."""
     rows: dict[Node, NodeError] = {}
     for number, step in sorted(steps.items()):
         for row in step.rows:
@@ -110,11 +108,9 @@ def _merged(steps: Mapping[int, Comparison]) -> list[NodeError]:
             node = _original(row.node)
             new = replace(row, node=node, iteration=(number, *row.iteration), covers=covers, mended_at=mended_at)
             old = rows.get(node, new)
-            if old.own_error > step.tolerance:
-                is_worse = new.own_error > step.tolerance and (new.harm or 0) > _WORSE * (old.harm or 0)
-            else:
-                is_worse = new.own_error > old.own_error
-            rows[node] = replace(new if is_worse else old, total_error=max(old.total_error, new.total_error))
+            kept = old if old.own_error > step.tolerance or old.own_error >= new.own_error else new
+            harm = max((x.harm for x in (old, new) if x.harm is not None), default=None)
+            rows[node] = replace(kept, total_error=max(old.total_error, new.total_error), harm=harm)
     return list(rows.values())
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphlab.backends.base import Backend
 from graphlab.debugger.comparison.sides import Reference
-from graphlab.debugger.replay.nesting import Iteration
+from graphlab.debugger.replay.nesting import Iteration, Nesting
 from graphlab.ir.copying import Copier
 from graphlab.ir.errors import GraphlabError, ShapeError
 from graphlab.ir.node import Node, Value
@@ -158,7 +158,8 @@ class _Trials(Generic[Key]):
         """The trials in order, each from the step of its first change, so that what comes before runs only once."""
         (frame,), done = run.frames, 0
         steps, end = frame.program.steps, len(frame.program.steps)
-        firsts = {origin: number for number in reversed(range(end)) for origin in steps[number].origins}
+        outermost = Nesting(self.graph).outermost  # A branch that is settled ahead has no step of its own.
+        firsts = {outermost(origin): number for number in reversed(range(end)) for origin in steps[number].origins}
         starting = defaultdict(list)
         for key, changes in self.trials.items():
             starting[min(firsts.get(self.tapper.entries[x.value, x.reader], end) for x in changes)].append(key)

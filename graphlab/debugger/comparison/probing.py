@@ -69,7 +69,7 @@ class Probe:
                 if number - 1 not in steps:
                     steps[number - 1] = self.compare(*before)
             if number == drifting and now[1] is not None:
-                self._note_losses(number - 1, first, now)
+                self._note_losses(number - 1, first, before, now)
             is_explained = self.forgetful or any(step.culprits for step in steps.values())
             if number in chosen and (self._inherits_nothing(*now) or not is_explained):
                 steps[number] = self.compare(*now)
@@ -80,11 +80,10 @@ class Probe:
         shared = self._shared(state, their_state).values()
         return their_state is None or (bool(shared) and all(mine.shape == other.shape for mine, other in shared))
 
-    def _note_losses(self, number: int, first: Sequence[Any], after: Sequence[Any]) -> None:
+    def _note_losses(self, number: int, *states: Sequence[Any]) -> None:
         """A window that both sides have is no fault. A side without a cache shows no node to set against the other."""
         ours, theirs = (
-            list(side.shortened(number, start, state))
-            for side, start, state in zip((self.ours, self.theirs), first, after, strict=True)
+            list(side.shortened(number, *own)) for side, *own in zip((self.ours, self.theirs), *states, strict=True)
         )
         for node, held, read in () if theirs else ours:
             cause = f"Its cache keeps {held} of the {read} tokens that have been read."

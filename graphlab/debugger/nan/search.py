@@ -13,6 +13,7 @@ from graphlab.debugger.nan.experiments import is_finite
 from graphlab.debugger.nan.overflow import find_spoiling
 from graphlab.debugger.nan.screening import stored_if_healthy
 from graphlab.debugger.nan.taint import Birth, Taint, Tracer, Trail
+from graphlab.debugger.nan.tokens import suspect_tokens
 from graphlab.debugger.replay.execution import Failure
 from graphlab.debugger.replay.itinerary import iterations_of
 from graphlab.debugger.replay.nesting import Iteration, is_recorded_backward
@@ -29,6 +30,7 @@ from graphlab.ir.origins import origin_of, repetitions
 from graphlab.ir.phrases import counted
 from graphlab.ir.source import Source
 from graphlab.ir.types import Array, is_float
+from graphlab.passes.generation.parts import Generation
 from graphlab.runtime.plan import Feeds, Plan
 
 _PATH_SHOWN = 8
@@ -176,6 +178,8 @@ class _Search:
         self.backward = timeline.gradients and BackwardTracer(self.tracer, timeline.gradients)
         self.values = self.recomputed = self.gradients = 0
         self.elements = 0
+        self.tokens = range(0)
+        """Of a generation, the only ones that had to be searched."""
         self.reached: dict[int, tuple[str, Trail | None]] = {}
         """For each birth that is in a result, the first such result and the way to it."""
 
@@ -197,6 +201,8 @@ class _Search:
         checked = f"Checked on {engine}: {counted(self.values, 'value')}"
         checked += f" and {counted(self.gradients, 'gradient')}." if self.gradients else "."
         checked += f" NumPy recomputed {self.recomputed:,} that the plan does not store." * bool(self.recomputed)
+        if self.tokens and (first := self.tokens[0]):
+            checked += f" Before token {first}, the logits and the cache were checked, and are sound."
         checked += f" The error: {failure.error.message}" if failure else ""
         if mark is None:
             if made := next((birth.position for birth in tracer.births if birth.position and not birth.is_mask), None):
@@ -267,18 +273,23 @@ class _Search:
         return self.execution.failure
 
     def _forward(self) -> None:
-        is_spoiled = False
-        for seen in sightings(self.execution):
+        is_spoiled, generation = False, Generation.of(self.graph)
+        self.tokens = suspect_tokens(self.execution, generation) if generation and not self.backward else range(0)
+        for seen in sightings(self.execution, [(number,) for number in self.tokens] or [()]):
             self.values, self.recomputed = self.values + 1, self.recomputed + seen.recomputed
             self.elements += seen.array.size
             is_spoiled = is_spoiled or not is_finite(seen.array)
             if is_spoiled and seen.value is seen.node.outputs[-1]:
                 self.tracer.visit(seen.node, seen.iteration)
                 is_spoiled = False
+            if generation and seen.value is generation.scores and seen.iteration == tuple(self.tokens[-1:]):
+                array, reader = self.execution.on_host(seen.array), Position(seen.node, seen.iteration)
+                return self._note_result("output 'logits'", array, self.tracer.taint(seen.value, array, reader))
         outputs = self.execution.outputs()
         self.elements += sum(array.size for array in outputs)
         for name, value, array in zip(self.graph.outputs, self.graph.output_values, outputs, strict=True):
             self._note_result(f"output {name!r}", array, self.tracer.taint(value, array))
+        return None
 
     def _backward(self, tracer: BackwardTracer) -> None:
         timeline, gradients = self.timeline, tracer.gradients

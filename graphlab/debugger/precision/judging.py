@@ -6,12 +6,14 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 
-from graphlab.debugger.comparison.metrics import Metric, as_metric
+from graphlab.debugger.comparison.metrics import Metric, as_metric, on_logits
 from graphlab.debugger.replay.evaluation import peek_stream
+from graphlab.debugger.replay.tokens import Steps
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
 from graphlab.ir.types import Array
+from graphlab.passes.generation.parts import Generation
 from graphlab.runtime.plan import Feeds, Plan
 
 _RANKING_WORK = 1e12
@@ -19,6 +21,8 @@ _RANKING_WORK = 1e12
 
 
 class Judge:
+    """A copy of a generation is fed the original's text, or one changed token would count against all after it."""
+
     def __init__(self, plan: Plan, batches: Sequence[Feeds], metric: Metric) -> None:
         self.plan, self.batches, self.metric, self.stream = plan, batches, metric, peek_stream(plan.graph)
         self.expected = [self._outputs(plan, feeds) for feeds in batches]
@@ -35,7 +39,11 @@ class Judge:
     def error(self, copy: Graph) -> float:
         plan, errors = self.planned(copy), []
         for feeds, expected in zip(self.batches, self.expected, strict=True):
-            errors.append(self.metric(expected, self._outputs(plan, fed_to(copy, feeds))))
+            if generation := Generation.of(copy):
+                found = Steps(generation, plan, fed_to(copy, feeds)).outputs_on(expected[0])
+                errors.append(on_logits(self.metric)(expected, found))
+            else:
+                errors.append(self.metric(expected, self._outputs(plan, fed_to(copy, feeds))))
         self.worst = self.batches[errors.index(max(errors))]
         return max(errors)
 

@@ -34,7 +34,9 @@ class DrivenBodies:
         latest = self._latest.peek((plan, own)) or {}
         if held := latest.get(value) or self._memory.tensors.get((self._key, value, iteration)):
             return held
-        is_result = value in plan.outputs
+        is_result, checkpoints, series = value in plan.outputs, self._memory.checkpoints, (self._key, plan)
+        if is_result and own and (saved := checkpoints.saved(series, own[0])):
+            return Held(saved[plan.outputs.index(value)])
         player = None if is_result else self._players.peek((plan, own))
         given: dict[Value, Array] = {}
         for leaf in () if player else plan.graph.leaves:
@@ -46,6 +48,8 @@ class DrivenBodies:
                 results = dict(zip(plan.outputs, map(Held, plan.compute(feeds, stream)), strict=True))
                 for output, result in self._latest.get((plan, own), lambda: results).items():
                     self._memory.tensors.put((self._key, output, own), result)
+                if own and checkpoints.wants(series, own[0]):
+                    checkpoints.save(series, own[0], [results[output].array for output in plan.outputs])
                 return results[value]
             player = player or self._players.get((plan, own), lambda: self._player(plan, feeds, stream))
             return player.read(Origin(value), iteration[len(own) :])

@@ -402,7 +402,6 @@ def _begin(plan: Plan, feeds: Feeds, stream: tuple[int, int]) -> Run:
             if plan.options.tolerant or run.is_last_stretch:
                 return run
             run.close()
-        options = replace(plan.options, tolerant=True)
-        run = Plan(plan.graph, plan.backend, options, threads=plan.threads, outputs=plan.outputs).start(feeds, stream)
+        run = plan.tolerant().start(feeds, stream)
         run.begin()
         return run

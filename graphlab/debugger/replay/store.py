@@ -90,6 +90,11 @@ class Checkpoints:
         series = self._series.get(key) if until > after else None
         return max((point for point in series.saved if after < point <= until), default=None) if series else None
 
+    def saved(self, key: Hashable, point: int) -> list[Array] | None:
+        """The arrays themselves, which must not be written to."""
+        series = self._series.get(key)
+        return series.saved.get(point) if series else None
+
     def restore(self, key: Hashable, point: int, arrays: Sequence[Array]) -> None:
         self._series.move_to_end(key)
         for array, saved in zip(arrays, self._series[key].saved[point], strict=True):

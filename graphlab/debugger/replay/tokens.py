@@ -25,6 +25,15 @@ class Steps:
     def planned(self, graph: Graph, outputs: Sequence[Value] | None = None) -> Plan:
         return Plan(graph, self.plan.backend, self.plan.options, threads=self.plan.threads, outputs=outputs)
 
+    def after(self, text: Array) -> Steps:
+        """With ``text`` at the end of the prompt."""
+        feeds = dict(self.feeds)
+        for leaf, array in self.feeds.items():
+            if leaf.name in ("input_ids", "attention_mask"):
+                more = text if leaf.name == "input_ids" else np.ones_like(text[: len(array)])
+                feeds[leaf] = np.concatenate([array, more.astype(array.dtype)], 1)
+        return Steps(self.generation, self.plan, feeds)
+
     def forced(self, text: Array) -> tuple[Generation, Feeds]:
         """The copy that goes on from ``text``, and its feeds."""
         forced = self.generation.forced(text)
@@ -55,17 +64,18 @@ class Steps:
             results = plan.compute({leaf: state[original] for leaf, original in fed.items()})
             state = state | dict(zip(generation.states, results, strict=True))
 
-    def shortened(self, number: int, first: Feeds, after: Feeds) -> Iterator[tuple[Node, int, int]]:
-        """Each node whose cache is shorter than the text ``after`` a token, with both lengths.
+    def shortened(self, number: int, first: Feeds, before: Feeds, after: Feeds) -> Iterator[tuple[Node, int, int]]:
+        """Each node whose cache becomes shorter than the text at this token, with both lengths ``after`` it.
 
         A cache's length lies along the axis where it is empty at ``first``. An encoder's is kept by a branch.
         """
-        read = self.feeds[self.generation.graph.leaves[0]].shape[1] + number
+        read = self.feeds[self.generation.graph.input_values[0]].shape[1] + number
         for leaf, result in self.generation.states.items():
             node = result.producer
             if node and 0 in first[leaf].shape and not (node.bodies and len(node.outputs) == 1):
-                held = after[leaf].shape[first[leaf].shape.index(0)]
-                yield from [(node, held, read)] * (held < read)
+                had, held = (state[leaf].shape[first[leaf].shape.index(0)] for state in (before, after))
+                if held < read and (number == 0 or had == read - 1):
+                    yield node, held, read
 
     @contextmanager
     def _in_its_own_terms(self) -> Iterator[None]:

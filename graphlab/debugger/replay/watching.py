@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from graphlab.debugger.replay.execution import Execution
@@ -41,8 +41,9 @@ def watch(plan: Plan, feeds: Feeds, stream: tuple[int, int] | None = None) -> It
     return sightings(Execution.start(plan, feeds, stream, WATCHING_BUDGET))
 
 
-def sightings(execution: Execution) -> Iterator[Sighting]:
-    for node, iteration in Itinerary(execution).walk():
+def sightings(execution: Execution, prefixes: Sequence[Iteration] = ((),)) -> Iterator[Sighting]:
+    """With ``prefixes`` it skips the iterations that begin with none of them."""
+    for node, iteration in Itinerary(execution, prefixes=prefixes).walk():
         for value in node.outputs:
             try:
                 held = execution.value(value, iteration)

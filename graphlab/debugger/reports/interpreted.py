@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 from graphlab.debugger.replay.execution import Execution
 from graphlab.debugger.replay.itinerary import Itinerary
@@ -16,6 +16,7 @@ from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.types import TensorType
 from graphlab.ops.registry import CORE
+from graphlab.passes.generation.parts import Generation
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +57,15 @@ def _is_planned(value: Value, planned: Collection[Node]) -> bool:
 
 
 def _measure(execution: Execution, holder: Node, planned: Collection[Node]) -> Interpreted:
-    def types(values: Sequence[Value], iteration: Iteration) -> dict[Value, TensorType]:
-        arrays = {value: execution.value(value, iteration[: len(nesting.loops(value))]).array for value in values}
-        return {value: TensorType.of(array) for value, array in arrays.items() if array is not None}
+    @lru_cache(maxsize=4096)
+    def type_of(value: Value, iteration: Iteration) -> TensorType | None:
+        array = execution.value(value, iteration).array
+        return None if array is None else TensorType.of(array)
 
+    def types(values: Sequence[Value], iteration: Iteration) -> dict[Value, TensorType]:
+        return {value: type for value in values if (type := type_of(value, iteration[: len(nesting.loops(value))]))}
+
+    @cache
     def is_own(value: Value) -> bool:
         port = nesting.ports.get(value)
         if port and port.update is not None:
@@ -71,7 +77,11 @@ def _measure(execution: Execution, holder: Node, planned: Collection[Node]) -> I
     fullest: dict[Value, TensorType] = {}
     inputs: dict[Node, list[TensorType]] = {}
     inside = [node for body in holder.bodies for node in body.graph.walk()]
-    for node, iteration in Itinerary(execution, [*inside, holder]).walk():
+    generation = Generation.of(execution.plan.graph)
+    prefixes: list[Iteration] = [()]
+    if generation and holder.op == "Loop":  # It is at its fullest with the prompt, or with the longest cache.
+        prefixes = [(0,), (max(execution.trips(holder) - 1, 0),)]
+    for node, iteration in Itinerary(execution, [*inside, holder], prefixes).walk():
         read = types(node.inputs, iteration)
         given = [read[value] for value in node.inputs if value in read]
         inputs[node] = max(given, inputs.get(node, []), key=_bytes)

@@ -23,7 +23,7 @@ from graphlab.debugger.tables import text_table
 from graphlab.frontend.base.devices import cpu, gpu
 from graphlab.frontend.dispatch.eager import EagerCall
 from graphlab.frontend.dispatch.handles import meta_of
-from graphlab.ir.constant import Constant
+from graphlab.ir.constant import SMALL, Constant
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import NodeLike
@@ -215,6 +215,11 @@ class Resources(Displayable):
                 if value.constant and value.constant not in seen and not self._is_interpreted(value):
                     seen.add(value.constant)
                     yield Holder(name, "weights", value.type.nbytes, 0, self._end, node, value.type)
+        for holder in self._interpreted:
+            for value in (value for inner in (holder, *_inside(holder)) for value in inner.inputs if holder.bodies):
+                if value.constant and value.constant not in seen and value.type.size > SMALL:
+                    seen.add(value.constant)
+                    yield Holder(value.name, "weights", value.type.nbytes, 0, self._end, holder, value.type)
 
     def _is_interpreted(self, core: Value) -> bool:
         return any(origin.value.producer in self._interpreted for origin in core.origins)
@@ -289,6 +294,10 @@ def _interpreted(plan: Plan, inputs: Any, stretches: Sequence[Stretch]) -> dict[
     execution = Execution.start(plan, feeds_for(plan.graph, inputs), plan.graph.stream or (0, 0))
     with execution.player.running():
         return {step.node: step for step in measure_interpreted(execution, last.interpreted, planned)}
+
+
+def _inside(holder: Node) -> Iterator[Node]:
+    return (node for body in holder.bodies for node in body.graph.walk())
 
 
 def grants_by_node(steps: Sequence[Step]) -> Mapping[Node, list[Grant]]:

@@ -27,18 +27,25 @@ class Generation:
     @staticmethod
     def of(graph: Graph) -> Generation | None:
         makers = [value.producer for value in graph.output_values]
-        rows = [node.inputs[0] for node in makers if node and node.op == "Transpose"]
+        makers = [node.inputs[0].producer if node and node.op == "Cast" and node.inputs else node for node in makers]
+        rows = [node.inputs[0] for node in makers if node and node.op == "Transpose" and node.inputs]
         loop = rows[0].producer if graph.outputs == ["tokens", "logits"] and len(rows) == 2 else None
         if not (loop and loop.op == "Loop" and loop.bodies and list(loop.outputs[-2:]) == rows):
             return None
         body = loop.bodies[0]
         token, scores = (body.graph.output_values[body.results[row.index]] for row in rows)
-        is_greedy = any(node.op == "ArgMax" for node in scores.consumers) and token.producer
-        return Generation(graph, loop, token, scores) if is_greedy and loop.inputs[0].constant else None
+        is_greedy = any(node.op == "ArgMax" for node in body.graph.nodes)
+        is_counted = loop.inputs[0].constant and not loop.absent and graph.inputs[:1] == ["input_ids"]
+        return Generation(graph, loop, token, scores) if is_greedy and is_counted else None
 
     @property
     def body(self) -> Body:
         return self.loop.bodies[0]
+
+    @property
+    def logits(self) -> Value:
+        """The decoder's own, of which the ``scores`` are the last position."""
+        return self.scores.producer.inputs[0] if self.scores.producer else self.scores
 
     @property
     def states(self) -> dict[Value, Value]:

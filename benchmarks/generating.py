@@ -1,0 +1,67 @@
+"""A whole text from ``gl.generation``, against a greedy loop in Python around each engine's plan of the same step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import engines, models
+from benchmarks.decoding import Step
+from benchmarks.harness import OURS, Row, alternate, benchmark, seconds
+
+PROMPT, STEPS, ROUNDS = np.array([[464, 3139, 286, 4881, 318, 257, 1748, 286]]), 64, 5
+BY_HAND = "graphlab, by hand"
+
+
+def greedy(decoder: models.Decoder, step: Step, steps: int = STEPS) -> np.ndarray:
+    names, tokens = decoder.cache_names("past_key_values"), []
+    feeds = decoder.feeds(0, PROMPT.shape[1]) | {"input_ids": PROMPT}
+    for length in range(PROMPT.shape[1], PROMPT.shape[1] + steps):
+        logits, *cache = step(feeds)
+        tokens.append(logits[:, -1:].argmax(-1))
+        feeds = {
+            "input_ids": tokens[-1],
+            "attention_mask": np.ones((1, length + 1), np.int64),
+            "position_ids": np.array([[length]]),
+            **dict(zip(names, cache, strict=True)),
+        }
+    return np.concatenate(tokens, 1)
+
+
+def _rows(title: str, decoder: models.Decoder, path: Path) -> Iterator[Row]:
+    """A first text includes opening the file and planning."""
+    import graphlab as gl
+
+    def ours() -> Callable[[], np.ndarray]:
+        plan = gl.compile(gl.generation(path, STEPS), threads=engines.THREADS)
+        return lambda: plan({"input_ids": PROMPT})[0]
+
+    def by_hand() -> Callable[[], np.ndarray]:
+        plan = gl.compile(path, threads=engines.THREADS)
+        return lambda: greedy(decoder, plan)
+
+    def onnxruntime() -> Callable[[], np.ndarray]:
+        session = engines.onnxruntime_session(path)
+        return lambda: greedy(decoder, lambda feeds: session.run(None, feeds))
+
+    makers = {OURS: ours, BY_HAND: by_hand, "onnxruntime": onnxruntime}
+    calls = {name: make() for name, make in makers.items()}
+    if len({call().tobytes() for call in calls.values()}) > 1:
+        raise AssertionError("the engines give different tokens")
+    warm = alternate({name: lambda call=call: seconds(call) / STEPS for name, call in calls.items()}, ROUNDS)
+    yield Row(f"{title}, a token of {STEPS} generated", warm, BY_HAND, 1.1)
+    calls.clear()
+    first = alternate({name: lambda make=make: seconds(lambda: make()()) for name, make in makers.items()}, 3)
+    yield Row(f"{title}, the first {STEPS} tokens from its file", first, BY_HAND, 1.25)
+
+
+@benchmark
+def generating_smollm2() -> Iterator[Row]:
+    yield from _rows("SmolLM2-135M", models.SMOLLM2_DECODER, models.smollm2_decoder())
+
+
+@benchmark
+def generating_distilgpt2() -> Iterator[Row]:
+    yield from _rows("distilgpt2", models.DISTILGPT2_DECODER, models.distilgpt2_decoder())
