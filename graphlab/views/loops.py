@@ -10,6 +10,7 @@ from graphlab.debugger.replay.nesting import Iteration
 from graphlab.debugger.stepping.history import History
 from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.node import Node, Value
+from graphlab.ir.types import TensorType
 from graphlab.passes.generation.parts import Generation
 from graphlab.views.charts import range_plot
 from graphlab.views.inspector import inspected_tensor, types_at
@@ -52,6 +53,8 @@ def loop_view(subject: Subject, settings: Settings) -> View:
         notice = {"notice": str(error)}
     ports = list(zip(body.graph.input_values, body.ports, strict=False))
     types = types_at(subject, body.graph.input_values, iteration)
+    if strip:
+        types |= {leaf: TensorType.of(subject.debugger.value(leaf, iteration)) for leaf, port in ports if port.update}
     regions = render(
         "loop",
         subject,
@@ -62,6 +65,7 @@ def loop_view(subject: Subject, settings: Settings) -> View:
         value=value,
         ports=ports,
         types=types,
+        is_generation=is_generation,
         **context,
     )
     regions["dock"] = strip + regions["dock"]

@@ -12,8 +12,6 @@ from functools import partial
 from itertools import repeat
 from typing import Any
 
-import numpy as np
-
 from graphlab.debugger.comparison.difference import overall_error
 from graphlab.debugger.comparison.engines import side_of_engine
 from graphlab.debugger.comparison.graph_side import graph_side
@@ -26,6 +24,8 @@ from graphlab.ir.graph import Graph
 from graphlab.ir.node import Value
 from graphlab.ir.types import Array
 from graphlab.runtime.plan import Feeds
+
+_FAINT = 1e-4
 
 
 @dataclass
@@ -119,9 +119,9 @@ class Probe:
         return compare_with(plan, feeds, make_side, self.tolerance, metric, checks_backend=True)
 
     def _harm(self, expected: Sequence[Array], found: Sequence[Array]) -> float:
-        """At this token's logits. What reaches only the cache will harm later tokens, and is measured there."""
-        if np.array_equal(expected[0], found[0], equal_nan=True):
-            return relative(expected[1:], found[1:])
+        """At this token's logits. What reaches little but the cache harms later tokens, and is measured there."""
+        if relative(expected[:1], found[:1]) < _FAINT * (in_cache := relative(expected[1:], found[1:])):
+            return in_cache
         outputs = ([scores.argmax(-1)[:, None], scores[:, None]] for scores in (expected[0], found[0]))
         return on_logits(self.metric)(*outputs)
 

@@ -55,10 +55,11 @@ class _Generation:
         initial = [text.tokens, text.positions, text.mask, count]
         initial += [top("Sub", count, 1)] * decoder.pads_on_the_right
         initial += [top("Expand", _GOES_ON, batch)] * bool(stop)
-        finals = [Value(top.fresh("final")) for _ in (*initial, *caches)]
+        body = self._step(stop)
+        finals = [Value(top.fresh(f"finish/{state.name.removeprefix('step/')}")) for state in body[0].inputs[2:]]
         rows = [Value(top.fresh(f"{name} by step")) for name in ("tokens", "logits")]
         inputs = [steps, np.array(True), *initial, *caches]
-        top.node("Loop", inputs, [*finals, *rows], name=top.fresh("generation"), body=self._step(stop))
+        top.node("Loop", inputs, [*finals, *rows], name=top.fresh("generation"), body=body)
         top.scope = "finish"
         tokens = top("Transpose", rows[0], perm=[1, 0], name="all tokens")
         logits = top("Transpose", rows[1], perm=[1, 0, 2], name="all logits")
