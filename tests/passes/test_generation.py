@@ -61,6 +61,15 @@ def test_it_ends_once_every_row_has_met_a_stop_token(tmp_path):
         assert tokens.tolist() == expected and logits.shape[:2] == tokens.shape
 
 
+def test_a_further_input_stays_one_beside_an_output_of_hidden_states():
+    changes = [("int64[B, N] input_ids", f"int64[B, N] input_ids, float[B, S, {WIDTH}] context")]
+    changes += [(" => (", f" => (float[B, N, {WIDTH}] x1, ")]
+    changes += [("logits = MatMul(x2,", "mean = ReduceMean(context, o) sum = Add(x2, mean) logits = MatMul(sum,")]
+    inputs = {"input_ids": PROMPTS, "context": floats(2, 3, WIDTH)}
+    outputs = gl.run(gl.generation(decoder("plain", *changes), STEPS), inputs)
+    assert_continues(outputs, PROMPTS, inputs["context"].mean(1))
+
+
 RECURRENT = """g (int64[B, 1] word, float[B, 3] h, float[3] bias) => (float[B, 3] scores, float[B, 3] g)
     <float[3, 3] table = {0, 2, 1, -1, 0, 3, 2, -2, 0}, int64 z = {0}> {
     id = Gather<axis = 1>(word, z) x = Gather(table, id) s = Sub(x, h) g = Tanh(s) scores = Add(g, bias)

@@ -163,6 +163,8 @@ class Decoder:
         used = {self.logits, *(pair.present for pair in self.caches)}
         spare = [value for value in self.graph.output_values if value not in used]
         twins = [x for x in spare if shape and _kind(x) == _kind(leaf) and len(shape_of(x)) == len(shape)]
+        if isinstance(new := shape_of(self.tokens)[-1], str):  # Hidden states, with a row for each token, are no cache.
+            twins = [x for x in twins if new == self.batch or new not in shape_of(x)]
         if grows or _CACHE.search(name.lower()) or any(_may_follow(shape_of(x), shape_of(leaf)) for x in twins):
             raise InputError(
                 f"cannot tell what {name!r} is at the next token. Pass cache={{{name!r}: output}} with the name of the "
