@@ -42,7 +42,8 @@ Limits:
 - `com.microsoft` attention has no quantized or window-sized cache, and `Attention` there has no `do_rotary`.
 - `MoE` and `QMoE` run each expert that some token chose on all the tokens. They have no `use_sparse_mixer`, and `QMoE`
   has only integer weights, which it widens to float32. As in onnxruntime on a CPU, a `QMoE` without `router_weights`
-  always normalizes its routing weights.
+  always normalizes its routing weights. With blocks of 8 bits, or of 4 bits at `accuracy_level=4`, it rounds
+  its data to int8.
 - No other domain runs. onnxruntime writes `com.microsoft.nchwc`, for one kind of processor, at `ORT_ENABLE_ALL`:
   save an optimised model at `ORT_ENABLE_EXTENDED`.
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from graphlab.api.arguments import as_plan
-from graphlab.api.quantizing import excluded_nodes
+from graphlab.api.quantizing import delivered, excluded_nodes
 from graphlab.debugger.comparison.metrics import as_metric
 from graphlab.debugger.precision import autocasting
 from graphlab.debugger.precision.sparing import require_budget
@@ -45,7 +45,7 @@ def autocast(
     plan = as_plan(graph, backend, training)
     refuse_recording(plan.graph, "autocast", "Record it again under torch.autocast")
     excluded = excluded_nodes(plan.graph, exclude)
-    return autocasting.autocast(plan, batches, narrow, excluded, measure, budget)._freed_when_dropped()
+    return delivered(autocasting.autocast(plan, batches, narrow, excluded, measure, budget))
 
 
 def _as_half(given: Any) -> DType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from numbers import Real
@@ -11,7 +12,7 @@ from graphlab.api.arguments import as_plan
 from graphlab.debugger.comparison.metrics import as_metric
 from graphlab.debugger.precision import quantizing
 from graphlab.debugger.precision.ranges import Range
-from graphlab.debugger.precision.sparing import require_budget
+from graphlab.debugger.precision.sparing import TRADES, require_budget
 from graphlab.dialects.aten.modes import refuse_recording
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
@@ -66,9 +67,16 @@ def quantize(
     excluded = excluded_nodes(plan.graph, exclude)
     scheme: Callable[..., Scheme] = partial(FourBits, block_size=int(block_size))
     if weight_bits != 4:
-        limit = 2 ** (weight_bits - 1) - 1 if weight_bits else plan.backend.int8_weight_limit
+        limit = 2 ** (int(weight_bits) - 1) - 1 if weight_bits else plan.backend.int8_weight_limit
         scheme = partial(Int8, options=Int8Options(method, activations, percentile, limit, weight_bits == 8))
-    return quantizing.quantize(plan, batches, excluded, scheme, as_metric(metric), max_error)._freed_when_dropped()
+    return delivered(quantizing.quantize(plan, batches, excluded, scheme, as_metric(metric), max_error))
+
+
+def delivered(graph: Graph) -> Graph:
+    """A script may never read the notes, so a budget that was not met is a warning too."""
+    if (trade := TRADES.get(graph)) and not trade.is_met:
+        warnings.warn(trade.verdict, stacklevel=3)
+    return graph._freed_when_dropped()
 
 
 def _require_among(option: str, given: Any, choices: Sequence[Any]) -> None:

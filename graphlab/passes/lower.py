@@ -88,6 +88,9 @@ class Unanswered(Exception):
 class Lowering:
     """The state of one walk over the user's nodes."""
 
+    widens = True
+    """Whether a node on 16-bit tensors computes in float32."""
+
     def __init__(self, options: Options, answers: Mapping[Question, Array] | None = None) -> None:
         self.options = options
         self.builder = Builder()
@@ -162,7 +165,8 @@ class Lowering:
         key = partial(_fold_path, keys, node.ordinal) if node.ordinal else None
         training = node.training if self.options.training is None else self.options.training
         phase = "forward" if node.is_pytorch else node.phase
-        before, builder.site = builder.site, Site((node,), phase, training, key, builder.site.counters, Widening())
+        widening = Widening() if self.widens else None
+        before, builder.site = builder.site, Site((node,), phase, training, key, builder.site.counters, widening)
         try:
             for value, tensor in zip(node.outputs, self.compose(node, arguments, keys), strict=False):
                 self.define(value, tensor)

@@ -46,6 +46,7 @@ def autocast(
     tensors, _ = lowered_tensors(plan.graph, kept[0], plan.options.training)
     search = _Search(Survey(plan.graph, tensors, dtype, plan.options.training), dict(peaks), excluded)
     judge = Judge(plan, kept, metric)
+    judge.require_outputs()
 
     def measure(spared: Sequence[Node]) -> tuple[float, int]:
         graph = search.copy(dict.fromkeys(spared, "it is on trial"))
@@ -101,7 +102,9 @@ class _Search:
         layers = [node for node, form in survey.forms.items() if form.role == "layer"]
         count = sum(node in placement.nodes for node in layers)
         total = len(layers) + len(survey.declined)
-        summary = f"{count} of {counted(total, 'node')} that compute in float32 became {survey.dtype}."
+        summary = (
+            f"{count} of {counted(total, 'node')} that compute{'s' * (total == 1)} in float32 became {survey.dtype}."
+        )
         caster = Caster(placement, {**survey.declined, **placement.kept}, self._narrowed)
         return caster.rewritten(summary, *notes)
 

@@ -6,13 +6,15 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from graphlab.debugger.comparison.metrics import Metric, as_metric, on_logits
 from graphlab.debugger.replay.evaluation import peek_stream
 from graphlab.debugger.replay.tokens import Steps
-from graphlab.ir.errors import GraphlabError
+from graphlab.ir.errors import GraphlabError, InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, is_float
 from graphlab.passes.generation.parts import Generation
 from graphlab.runtime.plan import Feeds, Plan
 
@@ -32,6 +34,12 @@ class Judge:
     def _outputs(self, plan: Plan, feeds: Feeds) -> list[Array]:
         with plan.start(feeds, self.stream) as run:
             return list(map(plan.backend.to_host, run.forward()))
+
+    def require_outputs(self) -> None:
+        """Outputs that are empty or all NaN would meet any budget."""
+        outputs = (array for arrays in self.expected for array in arrays)
+        if not any(np.isfinite(array).any() if is_float(array.dtype) else array.size for array in outputs):
+            raise InputError("no batch gives a finite output, so no error can be measured; gl.find_nan shows why")
 
     def planned(self, copy: Graph) -> Plan:
         return Plan(copy, self.plan.backend, self.plan.options, threads=self.plan.threads)

@@ -51,6 +51,7 @@ def quantize(
     if max_error is None:
         error = judge.error(scheme.quantized({}))
         return scheme.quantized({}, f"The {metric.title} is {error:.3g} on the last batch.")
+    judge.require_outputs()
 
     def measure(spared: Sequence[Node]) -> tuple[float, int]:
         graph = scheme.quantized(dict.fromkeys(spared, "it is on trial"))

@@ -43,7 +43,7 @@ def tensordot(a: Tensor, b: Tensor, axes: Any = 2) -> Tensor:
 def dot(a: Tensor, b: Tensor) -> Tensor:
     if not (a.ndim and b.ndim):
         return ufunc("multiply", a, b)
-    return ufunc("matmul", a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
+    return ufunc("matmul", a, b, dtype=np.result_type(a.dtype, b.dtype)) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
 @function()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.dialects.numpy.definition import as_dtype, define, floating, function, promoted
-from graphlab.ir.types import DType, float_limits, is_float
+from graphlab.ir.types import DType, float_limits, is_float, is_half
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 from graphlab.ops.tensor import Operand, apply
@@ -128,6 +128,8 @@ def _loop_dtypes(name: str, operands: tuple[Operand, ...], dtype: DType | None) 
     if name not in RULES:
         common = promoted(*operands)[0].dtype
         return (dtype or np.dtype(np.float32 if is_float(common) and common.itemsize <= 4 else np.float64),) * 2
+    if name == "matmul" and dtype is not None and is_half(dtype):  # NumPy has no such loop for bfloat16.
+        return (dtype,) * 2
     kinds = [x.dtype if isinstance(x, Tensor) else np.dtype(bool) if type(x) is bool else type(x) for x in operands]
     found = getattr(np, name).resolve_dtypes((*kinds, None), signature=(*[None] * len(kinds), dtype))
     common = np.result_type(*found[:-1])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.dialects.onnx.definition import MICROSOFT, biased, floating, one_of, onnx_op, scaled
+from graphlab.dialects.onnx.low_precision import through_int8
 from graphlab.ir.errors import ShapeError, UnsupportedError
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
@@ -83,8 +84,14 @@ def _mixture(
     return total.reshape(x.shape).astype(x.dtype)
 
 
-def _layer(weight: Callable[[int], Tensor], bias: Tensor | None) -> Layer:
-    return lambda x, number: biased(x @ floating(weight(number)).T, None if bias is None else floating(bias[number]))
+def _layer(weight: Callable[[int], Tensor], bias: Tensor | None, int8_block: int = 0) -> Layer:
+    """With an ``int8_block``, it rounds its data in blocks of that size."""
+
+    def layer(x: Tensor, number: int) -> Tensor:
+        x = through_int8(x, int8_block) if int8_block else x
+        return biased(x @ floating(weight(number)).T, None if bias is None else floating(bias[number]))
+
+    return layer
 
 
 @onnx_op("MoE", domain=MICROSOFT)
@@ -120,6 +127,7 @@ def quantized_mixture_of_experts(
     """Each projection has levels, scales and a bias. Then come their three zero points, and the routing weights.
 
     Without those weights, onnxruntime's CPU kernel normalizes whatever ``normalize_routing_weights`` says.
+    It rounds the data to int8 for blocks of 8-bit weights, and at ``accuracy_level=4`` for blocks of 4-bit ones.
     """
     if quant_type != "int" or weights_prepacked == 1:
         raise UnsupportedError(f"graphlab does not run it with {quant_type=} and {weights_prepacked=}")
@@ -129,7 +137,8 @@ def quantized_mixture_of_experts(
         packed, scales, bias = given[3 * i : 3 * i + 3]
         bits = attrs.pop(f"fc{i + 1}_expert_weight_bits", expert_weight_bits)
         if packed is not None:
-            layers.append(_layer(partial(_dequantized, packed, scales, given[9 + i], bits), bias))
+            int8_block = block_size if bits == 8 or (bits, accuracy_level) == (4, 4) else 0
+            layers.append(_layer(partial(_dequantized, packed, scales, given[9 + i], bits), bias, int8_block))
     if given[12] is None:
         attrs["normalize_routing_weights"] = 1
     return _mixture(x, logits, given[12], inputs[0].shape[0], layers, **attrs)

@@ -154,7 +154,7 @@ def quantized_lstm(x: Tensor, weight: Tensor, recurrence: Tensor, *rest: Any, **
     return lstm(x, *weights, *others, **attrs)
 
 
-def _through_int8(a: Tensor, block_size: int) -> Tensor:
+def through_int8(a: Tensor, block_size: int) -> Tensor:
     """Each block of each row, rounded to 127 steps of its own largest magnitude. Gradients pass straight through."""
     depth, count = a.shape[-1], -(-a.shape[-1] // block_size)
     rows = a.astype(np.float32)
@@ -187,7 +187,7 @@ def low_bit_matmul(
     one_of("weight_prepacked", weight_prepacked, {0: None})
     has_int8_kernel = groups is None and (zeros is None or zeros.dtype == np.uint8)
     if accuracy_level == 4 and has_int8_kernel and (bits != 2 or block_size in (32, 64, 128)):
-        a = _through_int8(a, block_size)
+        a = through_int8(a, block_size)
     scales = scales.reshape(N, -1)
     if zeros is None:
         zeros = core.constant(1 << bits - 1, np.uint8)

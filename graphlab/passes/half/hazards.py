@@ -9,7 +9,7 @@ import numpy as np
 
 from graphlab.ir.node import Node, Value
 from graphlab.ir.types import Array, float_limits
-from graphlab.passes.half.survey import Survey
+from graphlab.passes.half.survey import Survey, plain_operands
 
 HEADROOM = 4
 """A tensor fits a type if it would on data that made it this many times as large."""
@@ -80,6 +80,7 @@ def _overflowing(survey: Survey, peaks: Mapping[Value, float]) -> Iterator[tuple
 def _masking(survey: Survey, peaks: Mapping[Value, float]) -> Iterator[tuple[Node, str]]:
     """A mask that is all zeros in the calibration data is as large as its constant in other data."""
     masks: set[Value] = set()
+    lowest = -float(float_limits(survey.dtype).max)
 
     def is_mask(value: Value) -> bool:
         held = survey.outermost(value).constant
@@ -87,7 +88,8 @@ def _masking(survey: Survey, peaks: Mapping[Value, float]) -> Iterator[tuple[Nod
         return survey.outermost(value) in masks or bool(held and is_large and held.array().item() < 0)
 
     for node, form in survey.forms.items():
-        if form.outputs and any(is_mask(node.inputs[position]) for position in form.inputs):
+        holds_one = any(-np.inf < number < lowest for number in plain_operands(node).values())
+        if form.outputs and (holds_one or any(is_mask(node.inputs[position]) for position in form.inputs)):
             yield node, f"it takes a mask, or a bound, that {survey.dtype} cannot hold"
             if survey.work[node] <= _PASS_A_MASK_ON:
                 masks.update(node.outputs)

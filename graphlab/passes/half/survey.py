@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -205,9 +206,27 @@ def _read_as_integers(lowered: Lowered) -> set[Value]:
     return {value for value, core in zip(lowered.inputs, lowered.graph.input_values, strict=True) if is_index(core)}
 
 
+def plain_operands(node: Node) -> dict[str, float]:
+    """The operands that NumPy's and MXNet's nodes hold as attributes, as ``x + 1e-12`` does."""
+    if node.operator.dialect == "mxnet":
+        return {"scalar": float(node.attrs["scalar"])} if node.op.endswith("_scalar") and "scalar" in node.attrs else {}
+    is_numpys = node.operator.dialect == "numpy"
+    return {name: number for name, number in node.attrs.items() if is_numpys and type(number) in (int, float)}
+
+
+def _is_a_floor(node: Node) -> bool:
+    """Whether a tiny operand is there to keep something from zero. A tiny factor is not."""
+    return any(part in node.op for part in ("add", "plus", "maximum", "fmax", "clip", "where"))
+
+
 def _retyped(node: Node, dtype: DType) -> Attrs:
-    """Its attributes, with ``dtype`` where they name float32 as the type of its result."""
+    """Its attributes, with ``dtype`` where they name float32 as the type of its result, and no epsilon lost."""
     attrs = node.attrs
+    if (node.operator.dialect, node.op, dtype.name) == ("numpy", "matmul", "bfloat16") and not attrs.get("dtype"):
+        return {**attrs, "dtype": dtype}  # Left to itself, NumPy multiplies bfloat16 matrices in float32.
+    least = float(float_limits(dtype).smallest_subnormal)
+    if tiny := {name: math.copysign(least, x) for name, x in plain_operands(node).items() if 0 < abs(x) < least}:
+        attrs = {**attrs, **tiny} if _is_a_floor(node) else attrs
     if domain_of(node.operator) is None:
         named = attrs.get("dtype")
         is_named = isinstance(named, str | np.dtype) and str(named) == "float32"

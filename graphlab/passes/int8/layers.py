@@ -11,7 +11,7 @@ import numpy as np
 from graphlab.ir.constant import Constant
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
-from graphlab.ir.types import Array, TensorType
+from graphlab.ir.types import Array, TensorType, is_float, is_half
 from graphlab.ops.registry import Primitive
 from graphlab.ops.tensor import Tensor
 from graphlab.passes.lower import Options, lower
@@ -139,12 +139,17 @@ class Survey:
         operands = [input_behind(node, value) for value in product.inputs]
         if any(core.op == "dequantize" for core in work) or all(self._is_dequantized(node, at) for at in operands):
             return
+        dtypes = [self.tensors[value].dtype for value in node.inputs]
+        if any(
+            self.is_constant(x) and self.tensors[x].ndim > 1 and self.tensors[x].dtype == np.uint8 for x in node.inputs
+        ):
+            return  # Its weight is packed already.
         if others or any(core.bodies for core in work):
             self.declined[node] = "its products are inside it, where their inputs cannot be quantized one by one"
         elif product.op == "conv_transpose":
             self.declined[node] = "int8 is for convolutions and matrix products, and it is a deconvolution"
-        elif (dtype := product.inputs[0].type.dtype) != np.float32:
-            if dtype.kind == "f":
+        elif (dtype := next(filter(is_half, dtypes), product.inputs[0].type.dtype)) != np.float32:
+            if is_float(dtype):
                 self.declined[node] = f"it computes in {dtype}, and only float32 is quantized"
         elif layer := self._as_layer(node, product, operands):
             if not self.tensors[node.inputs[layer.weight]].size:

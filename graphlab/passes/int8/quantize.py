@@ -49,6 +49,8 @@ class Int8(Scheme):
         for layer in (chain.layer for chain in chains):
             if layer.node.inputs[layer.data] not in seen.distributions:
                 self.declined[layer.node] = "no calibration batch reached it"
+            elif not seen.distributions[layer.node.inputs[layer.data]].peak:
+                self.declined[layer.node] = "it read only zeros in calibration, which give it no range"
         self.chains = [chain for chain in chains if chain.layer.node not in self.declined]
         self.grids: dict[Value, Grid] = {}
         self.factors: dict[Value, Array] = {}
@@ -60,6 +62,8 @@ class Int8(Scheme):
     def _settle_ranges(self, layers: list[Layer]) -> None:
         options, bounds, spreads = self.options, {}, {}
         for value, seen in self.seen.distributions.items():
+            if not seen.peak:
+                continue
             most = bounds[value] = calibration.threshold(seen, options.method, options.activations, options.percentile)
             self.grids[value] = calibration.activation_grid(
                 max(seen.low, -most), min(seen.high, most), options.activations

@@ -92,7 +92,9 @@ def test_the_search_spares_only_the_nodes_that_do_the_harm(backend):
 
 def test_a_budget_that_cannot_be_met_is_said_plainly():
     graph, inputs = perceptron(), [floats(4, 16)]
-    half = gl.autocast(graph, [inputs], max_error=1e-6)
+    with pytest.warns(UserWarning, match="cannot be met") as caught:
+        half = gl.autocast(graph, [inputs], max_error=1e-6)
+    assert caught[0].filename == __file__
     assert "max_error=1e-06 cannot be met in float16" in half.notes[1]
     assert not casts(half) and error_of(half, graph, inputs) == 0
 
@@ -231,3 +233,68 @@ def test_the_picture_shows_the_trade_and_each_nodes_type():
     badges = {node.name: badge for node, badge in view.overlay.badges.items()}
     assert badges == {"a": "float16", "up": "float32", "down": "float32", "y": "float16"}
     assert all(text in view.regions["panel"] for text in ("within max_error=0.01", "0 spared: ", "2 spared: "))
+
+
+def test_a_traced_graph_is_saved_with_casts_only_at_its_ends(tmp_path):
+    w, x = floats(16, 16) / 4, floats(8, 16)
+
+    def model(x):
+        return np.tanh(np.maximum(x @ w, 0) @ w.T * 0.1).mean(0) + 1
+
+    (found,) = by_onnxruntime(gl.autocast(gl.trace(model, x), [[x]]), {"x": x}, tmp_path)
+    assert [node.op_type for node in onnx.load(tmp_path / "half.onnx").graph.node].count("Cast") == 2
+    assert 0 < error(model(x), found) < 2e-3
+
+
+@pytest.mark.parametrize("model", [lambda x: gl.nd.softmax(x, temperature=1e5), gl.nd.norm])
+def test_a_saved_node_keeps_its_casts_where_float16_would_spoil_its_steps(model, tmp_path):
+    x = np.array([1000, 1001, 40_000], np.float16)
+    (found,) = by_onnxruntime(gl.trace(model, gl.nd.array(x, dtype="float16")), {"x": x}, tmp_path)
+    np.testing.assert_allclose(found, model(gl.nd.array(x, dtype="float64")).asnumpy(), rtol=1e-3, atol=6e-8)
+
+
+@pytest.mark.parametrize("product", [np.matmul, np.dot, np.inner, lambda a, b: np.einsum("ij,jk", a, b)])
+def test_numpys_products_become_bfloat16(product):
+    w, x = floats(16, 16), floats(8, 16)
+    half = gl.autocast(gl.trace(lambda x: product(x, w), x), [[x]], "bfloat16")
+    assert half.notes[0] == "1 of 1 node that computes in float32 became bfloat16."
+    assert 1e-4 < error(product(x, w), gl.run(half, [x])[0]) < 0.01
+
+
+def test_bfloat16_is_saved_though_the_shapes_of_the_inputs_are_open(tmp_path):
+    graph = sym.Convolution(sym.var("data"), sym.var("w"), num_filter=2, kernel=(3, 3), no_bias=True)
+    inputs = {"data": floats(1, 3, 5, 5), "w": floats(2, 3, 3, 3)}
+    gl.autocast(graph, [inputs], "bfloat16").save(path := tmp_path / "half.onnx")
+    onnx.checker.check_model(path, full_check=True)
+    assert 0 < error(gl.run(graph, inputs)[0], gl.run(gl.load(path), inputs)[0]) < 0.01
+
+
+@pytest.mark.parametrize("search", [gl.autocast, gl.quantize])
+def test_a_budget_is_not_met_by_having_nothing_to_measure(search):
+    with pytest.raises(gl.GraphlabError, match="no batch gives a finite output"):
+        search(perceptron(), [[floats(0, 16)]], max_error=0.01)
+    with pytest.raises(gl.GraphlabError, match=r"NaN|finite"):
+        search(perceptron(), [[floats(4, 16) * np.nan]], max_error=0.01)
+
+
+def _softmax(scores):
+    powers = np.exp(scores - scores.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("model", "array"),
+    [
+        (lambda x, keep: x * keep / np.sqrt((x * x * keep).mean(-1, keepdims=True) + 1e-12), np.asarray),
+        (lambda x, keep: x * keep / np.maximum(keep.sum(-1, keepdims=True), 1e-9), np.asarray),
+        (lambda x, keep: _softmax(np.where(keep > 0, x, -1e9)), np.asarray),
+        (lambda x, keep: _softmax(x * keep + (1 - keep) * -1e9), np.asarray),
+        (lambda x, keep: gl.nd.softmax(x * keep + (1 - keep) * -1e9), gl.nd.array),
+        (lambda x, keep: gl.nd.broadcast_div(x * keep, keep.sum(-1, keepdims=True) + 1e-12), gl.nd.array),
+    ],
+)
+def test_epsilons_and_masks_that_are_plain_numbers_survive_a_row_of_padding(model, array):
+    x, keep = floats(2, 8), np.ones((2, 8), np.float32)
+    graph = gl.trace(model, array(x), array(keep))
+    half = gl.autocast(graph, [[x, keep]])
+    assert narrow(half) and error_of(half, graph, [x, keep * [[1], [0]]]) < 0.01

@@ -56,7 +56,8 @@ def test_a_large_batch_is_cut_down_for_ranking(case, monkeypatch):
 
 def test_a_budget_that_cannot_be_met_leaves_the_model_in_float_and_says_so(case):
     graph, batches = case
-    result = gl.quantize(graph, batches, max_error=1e-6)
+    with pytest.warns(UserWarning, match="cannot be met"):
+        result = gl.quantize(graph, batches, max_error=1e-6)
     assert "max_error=1e-06 cannot be met in int8" in result.notes[1]
     np.testing.assert_array_equal(gl.run(result, batches[0]), gl.run(graph, batches[0]))
 
@@ -95,3 +96,25 @@ def test_an_interrupt_ends_the_search_and_spoils_nothing(case):
 def test_bad_options_are_explained(case, options, message):
     with pytest.raises(gl.GraphlabError, match=message):
         gl.quantize(*case, **options)
+
+
+def test_a_layer_that_read_only_zeros_stays_in_float(rng):
+    """As a recurrent step does, when it is calibrated from its first state."""
+    text = "(float[N, 32] x, float[N, 32] h) => (float[N, 32] y) { a = MatMul(x, w) b = MatMul(h, v) y = Add(a, b) }"
+    graph = graph_from(text, w=rng.normal(size=(32, 32)), v=rng.normal(size=(32, 32)))
+    x, h = rng.normal(size=(2, 40, 32))
+    small = gl.quantize(graph, [[x, 0 * h]])
+    assert in_float(small) == ["b"] and "only zeros" in small.notes[-1]
+    assert relative(gl.run(graph, [x, h]), gl.run(small, [x, h])) < 0.02
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_model_in_16_bits_is_told_why_it_stays(case, dtype):
+    graph, batches = case
+    notes = gl.quantize(gl.autocast(graph, batches, dtype), batches).notes
+    assert sum(f"it computes in {dtype}, and only float32 is quantized" in note for note in notes) == 5
+
+
+def test_layers_in_4_bits_are_not_counted_as_float(case):
+    graph, batches = case
+    assert gl.quantize(gl.quantize(graph, batches, weight_bits=4), batches).notes[-2].startswith("0 of 0 float")

@@ -47,6 +47,24 @@ def test_a_quantized_mixture_agrees_with_onnxruntime(bits, block, has_zeros, has
     assert_agrees(*node("QMoE", arrays, attrs | ({"block_size": block} if block else {})))
 
 
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize(
+    ("bits", "block", "level"), [(4, 16, 4), (4, 32, 4), (4, 32, 1), (4, 0, 4), (2, 16, 4), (8, 32, 0), (8, 16, 4)]
+)
+def test_data_is_rounded_to_int8_where_onnxruntime_rounds_it(bits, block, level, has_zeros):
+    """Beside one large channel, which the weights ignore, the others round to zero."""
+    x, arrays, zeros = np.where(np.arange(32) % 16, X, 1e4).astype(np.float32), [], []
+    for rows, columns in (128, 32), (32, 64):
+        scales = np.full((5, rows, columns // block) if block else (5, rows), 2.0 ** -(bits + 1), np.float32)
+        middle = sum(1 << bits - 1 << shift for shift in range(0, 8, bits))
+        packed = levels(np.uint8, 5, rows, columns * bits // 8, reach=256)
+        packed[..., :: 2 * bits] = middle
+        arrays += [packed, scales, floats(5, rows)]
+        zeros.append(np.full((*scales.shape[:-1], -(-scales.shape[-1] * bits // 8)), middle, np.uint8))
+    attrs = SWIGLU | {"expert_weight_bits": bits, "accuracy_level": level} | ({"block_size": block} if block else {})
+    assert_agrees(*node("QMoE", [x, LOGITS, *arrays, *[None] * 3, *zeros * has_zeros], attrs), tolerance=0.02)
+
+
 @pytest.mark.parametrize(
     ("weights", "attrs"),
     [

@@ -81,12 +81,16 @@ def _lacks_bfloat16(graph: Graph, opset: int) -> bool:
         schema = schema_of(node.op, opset) if domain_of(node.operator) == "" else None
         return bool(schema and any("tensor(bfloat16)" in formal.types for formal in schema.inputs))
 
+    def may_read_it(node: Node) -> bool:
+        dtypes = [value.dtype for value in node.inputs]
+        return any(is_bfloat16(dtype) or (dtype is None and domain_of(node.operator) is None) for dtype in dtypes)
+
     nodes = list(graph.walk())
     declared = (value.declared.dtype for node in nodes for value in node.inputs if value.declared)
     is_cast_to = any(node.attrs.get("to") == 16 or str(node.attrs.get("dtype")) == "bfloat16" for node in nodes)
     if not (is_cast_to or any(map(is_bfloat16, declared))):
         return False
-    return any(not takes_it(node) and any(is_bfloat16(value.dtype) for value in node.inputs) for node in nodes)
+    return any(not takes_it(node) and may_read_it(node) for node in nodes)
 
 
 class _Model:

@@ -18,6 +18,7 @@ from graphlab.formats.onnx.writer.composed import PASSED_THROUGH, Composer
 from graphlab.formats.onnx.writer.control import Wires, write_branch, write_loop
 from graphlab.formats.onnx.writer.emitter import Emitted, Emitter, describe
 from graphlab.formats.onnx.writer.guards import after_checks, write_guard
+from graphlab.formats.onnx.writer.half import rounds_once
 from graphlab.formats.onnx.writer.interface import ModelTypes
 from graphlab.formats.onnx.writer.native import Spelling, spelling
 from graphlab.formats.onnx.writer.sizes import is_fixed, same
@@ -203,14 +204,17 @@ class NodeWriter:
             present = [Emitted(wire.name, wire.dtype, _TRIAL_SHAPES) for wire in present]
         key = Emitted.typed("key", [TensorType((), np.uint64)] * composer.probes)
 
-        def composition(key: Tensor, *tensors: Tensor) -> list[Tensor]:
+        def composition(key: Tensor, *tensors: Tensor, widens: bool = True) -> list[Tensor]:
             given, lowering = iter(tensors), Lowering(Options())
+            lowering.widens = widens
             lowering.tensors = {value: next(given) for value, wire in zip(node.inputs, inputs, strict=True) if wire}
             lowering.lower(node, lambda ordinal: key)
             return [lowering.tensors[value] for value in node.outputs]
 
         try:
             graphs = composer.lower([composition] * composer.probes, [key, *present])
+            if any(wire.dtype == np.float16 for wire in present) and all(map(rounds_once, graphs)):
+                graphs = composer.lower([partial(composition, widens=False)] * composer.probes, [key, *present])
         except Irregular:
             raise UnsupportedError("it cannot be exported, because the shapes inside it depend on data") from None
         except GraphlabError:
