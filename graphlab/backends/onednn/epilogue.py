@@ -56,7 +56,8 @@ ACTIVATIONS: Mapping[str, Callable[..., list[Unary]]] = {
     "sigmoid": lambda: [linear(-1.0), Unary(Algorithm.EXP), linear(shift=1.0), Unary(Algorithm.POWER, 1.0, -1.0)],
     "tanh": partial(_unary, Algorithm.TANH),
     "swish": partial(_unary, Algorithm.SWISH, 1.0),
-    "gelu": partial(_unary, Algorithm.GELU),
+    # With AVX-512, GELU overflows above 1.7e38. Multiplying by ``0 * x + 1`` has the step redone at an infinity.
+    "gelu": lambda: [Unary(Algorithm.GELU), Unary(Algorithm.HARD_SWISH, 0.0, 1.0)],
     "gelu_tanh": partial(_unary, Algorithm.GELU_TANH),
     "hard_sigmoid": partial(_unary, Algorithm.HARD_SIGMOID),
     "hard_swish": partial(_unary, Algorithm.HARD_SWISH, 1 / 6, 0.5),

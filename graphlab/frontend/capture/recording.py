@@ -53,16 +53,20 @@ class Recording(CallLog, Displayable):
             raise TracingError("gl.record cannot start inside a function that is being traced")
         self.home = user_frame()
         self.entered = self.home.f_lasti
-        mode.recordings += (self,)
-        open_recordings.append(self)
-        self._pytorch.start(self.home)
+        try:
+            open_recordings.append(self)
+            mode.recordings += (self,)
+            self._pytorch.start(self.home)
+        except BaseException as error:  # Python calls no exit for an entry that was interrupted.
+            self.__exit__(None, error, None)
+            raise
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self._pytorch.stop(error)
         mode = this_thread.mode
         mode.recordings = tuple(other for other in mode.recordings if other is not self)
         open_recordings.remove(self)
+        self._pytorch.stop(error)
         self.home, self.error, self._built = None, error, None
         self.operands.clear()
         if self.failure and self.failure[0] is error:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from types import FrameType
 
 import torch
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from graphlab.dialects.aten.tensors import Tensor, unobserved
 from graphlab.frontend.pytorch import calls, readings
@@ -49,7 +50,8 @@ class Recorder:
     def stop(self, error: BaseException | None = None) -> None:
         if mode := self._mode:
             self._mode = self._built = None
-            mode.__exit__(None, None, None)
+            if mode in _get_current_dispatch_mode_stack():  # Its start may have been interrupted.
+                mode.__exit__(None, None, None)
             readings.stop_listening(mode)
             mode.gradients.close()
             failure, mode.failure, self.log.has_failed = mode.failure, None, error is not None

@@ -246,7 +246,7 @@ def test_a_traced_graph_is_saved_with_casts_only_at_its_ends(tmp_path):
     assert 0 < error(model(x), found) < 2e-3
 
 
-@pytest.mark.parametrize("model", [lambda x: gl.nd.softmax(x, temperature=1e5), gl.nd.norm])
+@pytest.mark.parametrize("model", [lambda x: gl.nd.softmax(x, temperature=1e5), lambda x: gl.nd.norm(x)])
 def test_a_saved_node_keeps_its_casts_where_float16_would_spoil_its_steps(model, tmp_path):
     x = np.array([1000, 1001, 40_000], np.float16)
     (found,) = by_onnxruntime(gl.trace(model, gl.nd.array(x, dtype="float16")), {"x": x}, tmp_path)
