@@ -297,4 +297,7 @@ def test_the_standards_attention_is_sized_by_its_cache(backend):
     calls = [dict(zip(inputs, arrays(past), strict=True)) for past in range(20, 27)]
     plan, served = call_at_sizes(gl.load(model), calls)
     assert all(served[3:]), plan.sized.refusal
-    assert_same_outputs(plan(calls[-1]), in_onnxruntime(model, calls[-1]))
+    query, key, value, mask, *pasts = calls[-1].values()
+    keys, values = (np.concatenate(parts, 2) for parts in zip(pasts, (key, value), strict=True))
+    weights = np.exp(query @ keys.repeat(2, 1).swapaxes(2, 3) / 4 + mask)
+    assert_same_outputs(plan(calls[-1]), [weights / weights.sum(-1, keepdims=True) @ values.repeat(2, 1), keys, values])

@@ -53,6 +53,7 @@ def test_a_quantized_mixture_agrees_with_onnxruntime(bits, block, has_zeros, has
 )
 def test_data_is_rounded_to_int8_where_onnxruntime_rounds_it(bits, block, level, has_zeros):
     """Beside one large channel, which the weights ignore, the others round to zero."""
+    pytest.importorskip("onnxruntime", minversion="1.32", reason="QMoE has no accuracy_level before that")
     x, arrays, zeros = np.where(np.arange(32) % 16, X, 1e4).astype(np.float32), [], []
     for rows, columns in (128, 32), (32, 64):
         scales = np.full((5, rows, columns // block) if block else (5, rows), 2.0 ** -(bits + 1), np.float32)
