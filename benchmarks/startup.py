@@ -9,6 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -54,7 +55,10 @@ def _first_result(engine: str, model: str, path: str) -> None:
     """Runs in a process of its own. The clock starts once the engine's package is imported."""
     inputs = _MODELS[model].inputs()
     importing = seconds(partial(import_module, engine))
-    elapsed = seconds(lambda: getattr(engines, engine)(Path(path))(inputs))
+    start = time.perf_counter()
+    call = getattr(engines, engine)(Path(path))
+    call(inputs)
+    elapsed = time.perf_counter() - start
     peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
     print(json.dumps([elapsed, importing + elapsed, int(peak[1]) * 1024]))
 
