@@ -9,7 +9,6 @@ import numpy as np
 DATA_TYPES = {np.dtype(np.float32): 3, np.dtype(np.int32): 4, np.dtype(np.int8): 5, np.dtype(np.uint8): 6}
 MAX_RANK = 12
 CPU_ENGINE = IN_ORDER = USER_SCRATCHPAD = ANY_FORMAT = OUT_OF_MEMORY = 1
-BLOCKED_FORMAT = 2
 VNNI_BITS = 0x48
 """The bits of an instruction set that stand for AVX-VNNI and AVX-512 VNNI."""
 
@@ -45,13 +44,9 @@ class Algorithm(IntEnum):
     MULTIPLY = 0x1FFF1
     DIVIDE = 0x1FFF4
     SUBTRACT = 0x1FFF5
-    SUM = 0x2FFF4
-    MEAN = 0x2FFF6
-    SOFTMAX = 0x30000
 
 
 class Normalization(IntFlag):
-    GIVEN_STATISTICS = 0x1
     SCALE = 0x2
     SHIFT = 0x4
 
@@ -73,7 +68,6 @@ class Argument(IntEnum):
     WEIGHTS_GRADIENT = 161
     SCALE_GRADIENT = 255
     SHIFT_GRADIENT = 256
-    FIRST_OF_MANY = 1024
     SCALES_OF = 4096
     ZERO_POINTS_OF = 8192
     POST_OP = 32768
@@ -81,7 +75,4 @@ class Argument(IntEnum):
 
 class Query(IntEnum):
     IMPLEMENTATION = 8
-    STRIDES = 14
     ARGUMENT = 255
-    FORMAT_KIND = 262
-    INNER_BLOCKS = 263

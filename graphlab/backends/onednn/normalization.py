@@ -7,7 +7,7 @@ import math
 from graphlab.backends.base import Kernel
 from graphlab.backends.onednn.buffers import Buffer, channels_last
 from graphlab.backends.onednn.builder import KernelBuilder
-from graphlab.backends.onednn.codes import Algorithm, Argument, Normalization, Propagation
+from graphlab.backends.onednn.codes import Argument, Normalization, Propagation
 from graphlab.backends.onednn.convolution import as_image
 from graphlab.backends.onednn.primitives import DnnlPrimitive
 from graphlab.ir.node import Node, Value
@@ -17,14 +17,6 @@ _AFFINE = Normalization.SCALE | Normalization.SHIFT
 
 def _vector(builder: KernelBuilder, value: Value) -> Buffer:
     return builder.laid_out(builder.input(value), role="parameter")
-
-
-def run_softmax(builder: KernelBuilder, source: Buffer, result: Buffer) -> DnnlPrimitive:
-    """Along the rows of a matrix."""
-    described = source.descriptor, result.descriptor, 1
-    primitive = DnnlPrimitive.of("softmax_forward", Propagation.INFERENCE, Algorithm.SOFTMAX, *described)
-    builder.run(primitive, {Argument.SOURCE: source, Argument.DESTINATION: result})
-    return primitive
 
 
 def _by_channel(builder: KernelBuilder, buffer: Buffer) -> Buffer:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from ctypes import POINTER, Structure, addressof, byref, c_char_p, c_int, c_int64, c_void_p
-from dataclasses import dataclass
+from ctypes import Structure, addressof, byref, c_char_p, c_int, c_void_p
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -48,16 +47,6 @@ class Descriptor:
     def equals(self, other: Descriptor) -> bool:
         return self is other or bool(library().c.dnnl_memory_desc_equal(self, other))
 
-    def plain_strides(self, ndim: int) -> Strides | None:
-        """The strides, unless the layout is blocked."""
-        kind, blocks, strides = c_int(), c_int(), POINTER(c_int64)()
-        library().call("memory_desc_query", self, Query.FORMAT_KIND, byref(kind))
-        if kind.value != codes.BLOCKED_FORMAT:
-            return None
-        library().call("memory_desc_query", self, Query.INNER_BLOCKS, byref(blocks))
-        library().call("memory_desc_query", self, Query.STRIDES, byref(strides))
-        return None if blocks.value else tuple(strides[:ndim])
-
 
 class Attributes(NamedTuple):
     post_ops: tuple[tuple[Any, ...], ...] = ()
@@ -83,17 +72,6 @@ class Attributes(NamedTuple):
 
 
 PLAIN = Attributes()
-
-
-@dataclass(frozen=True)
-class Descriptors:
-    """An argument that is a C array of descriptors."""
-
-    items: tuple[Descriptor, ...]
-
-    @cached_property
-    def _as_parameter_(self) -> Any:
-        return (c_void_p * len(self.items))(*(item._as_parameter_ for item in self.items))
 
 
 class _ExecutionArgument(Structure):
