@@ -1,11 +1,14 @@
 """The tools name a generation's planted faults by token and node."""
 
+import re
+
 import numpy as np
 import onnxruntime
 import pytest
 from onnx import numpy_helper
 
 import graphlab as gl
+from graphlab.runtime.plan import Plan
 from tests.decoders import HEADS, LAYERS, PARTS, SIZE, WIDTH, decoder, greedy, next_logits, weights
 
 PROMPT, STEPS = [5, 9, 2, 6], 8
@@ -97,6 +100,38 @@ def test_a_cache_that_drops_its_oldest_entry(right):
     expected = {(f"keep_{part}{layer}", (3,)) for layer, part in PARTS}
     assert {(row.node.name, row.iteration) for row in comparison.culprits} == expected
     assert comparison.outputs[1].iteration == 4 and "keeps 6 of the 7 tokens" in comparison.verdict
+
+
+@pytest.mark.parametrize("right", ["plain", "no cache"])
+def test_no_node_that_reads_the_other_sides_short_cache_is_blamed(right):
+    comparison = gl.compare(generation(right), INPUTS, generation("plain", *WINDOW))
+    assert "After token 3 the other side's Slice 'keep_key0' keeps 6 of the 7 tokens" in comparison.verdict
+    assert all(row.node.name.startswith("keep_") for row in comparison.culprits) and "NaN" not in comparison.verdict
+
+
+@pytest.mark.parametrize("style", ["plain", "merged"])
+def test_a_late_overflow_that_leaves_the_logits_finite(style):
+    inputs = INPUTS | ({"encoder_hidden_states": np.ones((1, 3, WIDTH), np.float32)} if style == "merged" else {})
+    step, constants = OVERFLOW
+    step = step[0], step[1].replace("Div(wide, wide)", "Div(growth, wide)")
+    if style == "merged":
+        tagged = r"\b(residual0|x[01]|bent0|total)\b"
+        step = [re.sub(tagged, r"\1_later", text) for text in step]
+    finding = gl.find_nan(generation(style, step, constants), inputs)
+    assert (finding.node.name, finding.iteration, finding.is_spoiling) == ("narrow", (5,), True)
+
+
+def test_a_healthy_generation_is_read_without_a_plan_for_each_length(monkeypatch):
+    plans, build = [], Plan._build
+    monkeypatch.setattr(Plan, "_build", lambda plan, *given: plans.append(1) or build(plan, *given))
+    assert not gl.find_nan(gl.generation(decoder(), 10), INPUTS)
+    few = len(plans)
+    assert not gl.find_nan(gl.generation(decoder(), 40), INPUTS) and len(plans) - few < few + 10
+
+
+def test_logits_that_are_all_nan_on_this_side(loop):
+    verdict = gl.compare(generation("plain", *OVERFLOW), INPUTS, loop).verdict
+    assert verdict.startswith("Token 5 is the first that differs: this side takes 0, and the other prefers")
 
 
 def test_a_float16_overflow_that_first_occurs_late(loop):

@@ -51,6 +51,14 @@ def test_one_token_may_be_the_prompt_and_the_result(style, backend):
     assert_continues(gl.run(gl.generation(decoder(style), 1), {"input_ids": [[8]]}), [[8]], steps=1)
 
 
+def test_a_cache_whose_head_size_is_free_takes_that_of_the_query():
+    model = decoder("GroupQueryAttention")
+    for given in model.graph.input:
+        if given.name.startswith("past"):
+            given.type.tensor_type.shape.dim[3].dim_param = "kv_cache_dim"
+    assert_continues(gl.run(gl.generation(model, 3), {"input_ids": [[8, 2]]}), [[8, 2]], steps=3)
+
+
 def test_it_ends_once_every_row_has_met_a_stop_token(tmp_path):
     rows = [greedy(prompt, 12)[0].tolist() for prompt in PROMPTS]
     stop = {rows[0][0], next(token for token in rows[1][1:] if token not in (rows[0][0], rows[1][0]))}

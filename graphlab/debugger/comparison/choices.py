@@ -53,9 +53,9 @@ class Divergence:
     def __str__(self) -> str:
         (ours, theirs), (lead, their_lead) = self.tokens, self.margins
         place = f"Token {self.iteration}" + f" of row {self.sample}" * bool(self.sample)
-        how = f"prefers {theirs}, by {their_lead:.2g}" if np.isfinite(their_lead) else f"takes {theirs}"
-        text = f"{place} is the first that differs: this side prefers {ours} by a margin of {lead:.2g}"
-        text += f", and the other {how}."
+        mine = f"prefers {ours} by a margin of {lead:.2g}" if np.isfinite(lead) else f"takes {ours}"
+        other = f"prefers {theirs}, by {their_lead:.2g}" if np.isfinite(their_lead) else f"takes {theirs}"
+        text = f"{place} is the first that differs: this side {mine}, and the other {other}."
         if not np.isfinite(self.margins).all():
             return f"{text} Some of the logits are not finite; gl.find_nan shows where that began."
         return text + " That is a near tie, which rounding may decide either way." * self.is_near_tie
@@ -72,7 +72,8 @@ def first_divergence(ours: list[Array], theirs: list[Array]) -> Divergence | Non
     with numpy_silenced():
         margins = float(rows[0][mine]) - float(rows[0][other]), float(rows[1][other]) - float(rows[1][mine])
         rounding = 2 * max(float(float_limits(row.dtype).eps) for row in rows) * abs(float(rows[0][mine]))
-        spread = np.std(rows[0], dtype=np.float64, where=np.isfinite(rows[0]) & (rows[0] > -1e4))
+        unmasked = rows[0][np.isfinite(rows[0]) & (rows[0] > -1e4)]
+        spread = np.std(unmasked, dtype=np.float64) if unmasked.size else 0
     near = max(_NEAR * min(1.0, float(spread)), rounding)
     is_near = np.isfinite(margins).all() and max(map(abs, margins)) <= near
     return Divergence(iteration, sample, (mine, other), margins, bool(is_near))

@@ -70,7 +70,7 @@ class Probe:
                     steps[number - 1] = self.compare(*before)
             if number == drifting and now[1] is not None:
                 self._note_losses(number - 1, first, before, now)
-            is_explained = self.forgetful or any(step.culprits for step in steps.values())
+            is_explained = self.forgetful or self.remarks or any(step.culprits for step in steps.values())
             if number in chosen and (self._inherits_nothing(*now) or not is_explained):
                 steps[number] = self.compare(*now)
             before = now
@@ -85,13 +85,17 @@ class Probe:
         ours, theirs = (
             list(side.shortened(number, *own)) for side, *own in zip((self.ours, self.theirs), *states, strict=True)
         )
-        for node, held, read in () if theirs else ours:
-            cause = f"Its cache keeps {held} of the {read} tokens that have been read."
-            self.forgetful.append(NodeError(node, math.inf, math.inf, (number,), harm=math.inf, cause=cause))
-        for node, held, read in () if ours else theirs[:1]:
+        if theirs and not ours:
+            node, held, read = theirs[0]
             self.remarks.append(
                 f"After token {number} the other side's {node.title} keeps {held} of the {read} tokens in its cache."
             )
+            names = {value.name for node, *_ in theirs for value in node.outputs}
+            ours = [(x.producer, read, read) for x in self.ours.generation.caches if x.producer and x.name in names]
+        elif theirs:
+            return
+        for node, held, read in ours:
+            self.forgetful.append(NodeError(node, math.inf, math.inf, (number,), harm=math.inf, kept=(held, read)))
 
     def _shared(self, state: Feeds, their_state: Feeds | None) -> dict[Value, tuple[Array, Array]]:
         """For each of the other side's states, both sides' arrays. There are none unless all have the same names."""

@@ -44,6 +44,8 @@ class NodeError:
     cause: str = ""
     mended_at: tuple[Node, ...] = ()
     """The nodes to leave in float to be rid of its own error: itself, or those that read its result rounded."""
+    kept: tuple[int, int] | None = None
+    """If it makes a cache that one side cuts short: how many tokens it keeps, and how many have been read."""
 
     def __repr__(self) -> str:
         return f"<NodeError at {self.node.title}>"
@@ -128,8 +130,15 @@ class Comparison(Displayable):
         return " ".join([f"{checked}{also}, to within {self.tolerance:g}.", *self.notes])
 
     def _blame(self) -> Iterator[str]:
-        first, *others = culprits = self.culprits
-        role = "does the most harm" if others else "is the culprit"
+        if caches := [row for row in self.culprits if row.kept]:
+            held, read = caches[0].kept or (0, 0)
+            share = f"{held} of the {read}" if held < read else f"all {read}"
+            yield f"{_place(caches[0])} keeps {share} tokens that have been read."
+            yield f"The same goes for {counted(len(caches) - 1, 'more node')}." * bool(caches[1:])
+        if not (culprits := [row for row in self.culprits if not row.kept]):
+            return
+        first, *others = culprits
+        role = "is a culprit too" if caches else "does the most harm" if others else "is the culprit"
         sentences = [
             f"{_place(first)} {role}: by itself it gives the outputs a {self._amount(first.harm)}.",
             first.cause,

@@ -43,6 +43,7 @@ class Reference:
         """Only loops and branches need it again. Without them, its frames are freed with its plan."""
         self.feeds = {leaf: execution.on_host(array) for leaf, array in feeds.items()}
         self.tensors: dict[Address, Array] = {}
+        self._seen_once: dict[Value, Array] = {}
         self.recomputed: set[Value] = set()
         self.calls: dict[tuple[Node, Iteration], None] = {}
         """In the order of execution."""
@@ -50,6 +51,8 @@ class Reference:
         for seen in sightings(execution):
             self.calls[seen.node, seen.iteration] = None
             self.tensors[seen.value, seen.iteration] = self.spill.keep(execution.on_host(seen.array))
+            if seen.is_constant:
+                self._seen_once[seen.value] = self.tensors[seen.value, seen.iteration]
             if seen.recomputed:
                 self.recomputed.add(seen.value)
             for value in seen.node.inputs:
@@ -68,7 +71,9 @@ class Reference:
         value, iteration = self.evaluator.nesting.uncaptured(*address)
         if value in self.feeds:
             return self.feeds[value]
-        return value.constant.array() if value.constant else self.tensors.get((value, iteration))
+        if value.constant:
+            return value.constant.array()
+        return self.tensors.get((value, iteration), self._seen_once.get(value))
 
     def inputs(self, node: Node, iteration: Iteration) -> list[Array | None]:
         return [self.array((value, iteration)) for value in node.inputs]

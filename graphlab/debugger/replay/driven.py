@@ -8,10 +8,11 @@ from contextlib import suppress
 from graphlab.debugger.replay.nesting import Address, Iteration, Nesting
 from graphlab.debugger.replay.player import Player
 from graphlab.debugger.replay.store import Held, Memory
+from graphlab.debugger.replay.unfused import Unfused
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Origin, Value
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, TensorType
 from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.driven import Driven
 from graphlab.runtime.plan import Feeds, Plan
@@ -22,6 +23,8 @@ class DrivenBodies:
 
     def __init__(self, nesting: Nesting, memory: Memory) -> None:
         self._nesting, self._memory, self._key = nesting, memory, object()
+        self.unfused: Unfused | None = None
+        """While there is one, it gives the values that are not results, and no player is needed."""
         self._latest: RecentCache[dict[Value, Held]] = RecentCache(3)
         """The results of the last iterations, whatever the budget, since each is needed for all of the next."""
         self._players: RecentCache[Player] = RecentCache(1)
@@ -37,6 +40,8 @@ class DrivenBodies:
         is_result, checkpoints, series = value in plan.outputs, self._memory.checkpoints, (self._key, plan)
         if is_result and own and (saved := checkpoints.saved(series, own[0])):
             return Held(saved[plan.outputs.index(value)])
+        if self.unfused and not is_result and (held := (yield from self.unfused.derive(value, iteration))):
+            return held
         player = None if is_result else self._players.peek((plan, own))
         given: dict[Value, Array] = {}
         for leaf in () if player else plan.graph.leaves:
@@ -53,6 +58,14 @@ class DrivenBodies:
                 return results[value]
             player = player or self._players.get((plan, own), lambda: self._player(plan, feeds, stream))
             return player.read(Origin(value), iteration[len(own) :])
+        return None
+
+    def planned_type(self, driven: Driven, value: Value, iteration: Iteration) -> TensorType | None:
+        """Of a value in the iteration whose inside was read last, without computing it."""
+        level = self._nesting.levels(value)[0]
+        player = self._players.peek((driven.plans[level.number], iteration[: level.repeats]))
+        with suppress(GraphlabError):
+            return player.type(value) if player and not player.interprets(value) else None
         return None
 
     def _player(self, plan: Plan, feeds: Feeds, stream: tuple[int, int]) -> Player:

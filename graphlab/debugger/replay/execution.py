@@ -63,7 +63,7 @@ class Execution:
         self.player = Player(run, self.nesting, memory)
         self.failure: Failure | None = None
         """The earliest failure that is known so far."""
-        self._bodies = DrivenBodies(self.nesting, memory)
+        self.bodies = DrivenBodies(self.nesting, memory)
         self._edited = {(edit.value, edit.iteration): Held(edit.array) for edit in edits}
         self._courses: RecentCache[list[Course]] = RecentCache(1024)
         self._trips: dict[Node, tuple[Iteration, int]] = {}
@@ -105,7 +105,7 @@ class Execution:
                 iteration = (*edit.iteration[:depth], index)
                 for value in results if index == count - 1 else rows:
                     is_made_here = value.constant is None and self.nesting.uncaptured(value, iteration)[0] is value
-                    read = self.value if self._maker(value, iteration)._driver(value) else self._stored
+                    read = self.value if self._maker(value, iteration).driver(value) else self._stored
                     if is_made_here and (held := read(value, iteration, False)) and not held.recomputed:
                         yield Edit(value, iteration, self.on_host(held.array))
 
@@ -169,7 +169,7 @@ class Execution:
         if node is None:
             return (yield from self._derive_input(value, iteration))
         maker = self._maker(value, iteration)
-        if (driven := maker._driver(value)) and (held := (yield from maker._bodies.derive(driven, value, iteration))):
+        if (driven := maker.driver(value)) and (held := (yield from maker.bodies.derive(driven, value, iteration))):
             return held
         if _is_fused(node) and gives_its_bodies_results(node):
             return (yield node.bodies[0].graph.output_values[node.bodies[0].results[value.index]], iteration)
@@ -224,8 +224,8 @@ class Execution:
     def _is_interpreted(self, thing: Node | Value) -> bool:
         return bool(self._attempt(partial(self.player.interprets, thing)))
 
-    def _driver(self, value: Value) -> Driven | None:
-        return self._attempt(partial(self.player.driver, value))
+    def driver(self, thing: Node | Value) -> Driven | None:
+        return self._attempt(partial(self.player.driver, thing))
 
     def _row_in_place(self, value: Value, iteration: Iteration, row: Callable[[Array], Array]) -> Held | None:
         """A row of a tensor that is too large to keep a copy of."""

@@ -59,6 +59,9 @@ def _is_planned(value: Value, planned: Collection[Node]) -> bool:
 def _measure(execution: Execution, holder: Node, planned: Collection[Node]) -> Interpreted:
     @lru_cache(maxsize=4096)
     def type_of(value: Value, iteration: Iteration) -> TensorType | None:
+        is_inside = value.producer and nesting.levels(value)
+        if driven and is_inside and (known := execution.bodies.planned_type(driven, value, iteration)):
+            return known
         array = execution.value(value, iteration).array
         return None if array is None else TensorType.of(array)
 
@@ -73,7 +76,8 @@ def _measure(execution: Execution, holder: Node, planned: Collection[Node]) -> I
         return not (port and port.role == "captured") and not _is_planned(value, planned) and value not in weights
 
     nesting, live_in = execution.nesting, cache(_live_in)
-    weights = _weights_in(holder) if holder.bodies and execution.player.driver(holder) else set()
+    driven = execution.player.driver(holder) if holder.bodies else None
+    weights = _weights_in(holder) if driven else set()
     fullest: dict[Value, TensorType] = {}
     inputs: dict[Node, list[TensorType]] = {}
     inside = [node for body in holder.bodies for node in body.graph.walk()]

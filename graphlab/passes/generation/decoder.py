@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 from graphlab.ir.errors import InputError
@@ -44,6 +44,7 @@ class Decoder:
         self._measure_tokens(length)
         for leaf, role in self.roles.items():
             self.roles[leaf] = self._by_shape(leaf, role)
+        self._head_sizes = dict(_head_sizes(self.caches))
         self.empty = {pair.past: self._empty_shape(pair) for pair in self.caches}
         """Each cache's shape before the first token, with ``None`` for the batch."""
         for leaf in self._free:
@@ -130,7 +131,7 @@ class Decoder:
 
     def _empty_shape(self, pair: Pair) -> tuple[int | None, ...]:
         leaf = pair.past
-        shape = list(shape_of(leaf))
+        shape = [self._head_sizes.get(size, size) for size in shape_of(leaf)]
         if self.graph.resizable:
             grown = shape_of(pair.present)
             shape = [size if size == later else "length" for size, later in zip(shape, grown, strict=False)]
@@ -178,6 +179,19 @@ def shape_of(value: Value) -> tuple[Dimension, ...]:
     if shape is None:
         raise InputError(f"the rank of {value.name!r} is unknown. Pass a decoder that declares its inputs' shapes")
     return shape
+
+
+def _head_sizes(caches: Sequence[Pair]) -> Iterator[tuple[Dimension, int]]:
+    """onnxruntime-genai leaves the last size of a cache free. The width of the attention's query settles it."""
+    settled = set[Dimension]()
+    for pair in caches:
+        node, name = pair.present.producer, next(reversed(shape_of(pair.past)), None)
+        if node and node.op == "GroupQueryAttention" and isinstance(name, str) and name not in settled:
+            query, key = node.arguments[:2]
+            heads = node.attrs["num_heads"] + (0 if key else 2 * node.attrs["kv_num_heads"])
+            if query and isinstance(width := shape_of(query)[-1], int):
+                settled.add(name)
+                yield name, width // heads
 
 
 def dtype_of(value: Value) -> DType | None:

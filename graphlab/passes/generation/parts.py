@@ -43,6 +43,13 @@ class Generation:
         return self.loop.bodies[0]
 
     @property
+    def steps(self) -> int:
+        """The most that it takes."""
+        count = self.loop.inputs[0].constant
+        assert count is not None
+        return int(count.array().item())
+
+    @property
     def logits(self) -> Value:
         """The decoder's own, of which the ``scores`` are the last position."""
         return self.scores.producer.inputs[0] if self.scores.producer else self.scores
