@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from onnx import numpy_helper
+from onnx.parser import parse_model
 
 import graphlab as gl
 from graphlab.runtime.plan import Plan
@@ -204,6 +205,26 @@ def test_resources_hold_the_cache_at_its_longest():
     assert (
         sum(size for name, size in held.items() if name.startswith(("present", "all_", "past"))) >= 2 * LAYERS * longest
     )
+
+
+def test_resources_count_each_weight_once():
+    head = np.random.default_rng(0).standard_normal((WIDTH, 2000), np.float32)
+    model = parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        wide (int64[B, N] input_ids) => (float[B, N, 2000] logits) {
+            x = Gather(words, input_ids) logits = MatMul(x, head)
+        }""")
+    model.graph.initializer.extend([numpy_helper.from_array(head, "head"), numpy_helper.from_array(-head.T, "words")])
+    held = gl.resources(gl.generation(model, 3), INPUTS).by_kind()
+    assert held["weights"] + held.get("packed weights", 0) == pytest.approx(2 * head.nbytes, rel=0.05)
+
+
+def test_onnxruntime_is_given_a_step_whose_free_sizes_depend_on_each_other():
+    model = decoder("GroupQueryAttention", ("Tanh(mixed0)", "SimplifiedLayerNormalization(mixed0, gain)"))
+    model.graph.initializer.append(numpy_helper.from_array(np.ones(WIDTH, np.float32), "gain"))
+    for given in model.graph.input:
+        if given.name.startswith("past"):
+            given.type.tensor_type.shape.dim[3].dim_param = "kv_cache_dim"
+    assert gl.compare(gl.generation(model, 3), INPUTS, "onnxruntime").ok
 
 
 def test_ranges_cover_every_token_of_every_prompt():

@@ -121,10 +121,11 @@ class Resources(Displayable):
                 if (type := self._types.get(value))
             ]
             return
-        bodies = [stretch.program for stretch in body_stretches(plan, inputs, stretches[-1].lowered)]
+        last = stretches[-1].lowered
+        bodies = [stretch.program for stretch in body_stretches(plan, inputs, last)]
         self.holders = [
             *(Holder(leaf.name, "input", type.nbytes, 0, end, type=type) for leaf, type in self.input_types.items()),
-            *self._weights([*self._times, *(step for _, step in all_steps(bodies) if step.kernel)]),
+            *self._weights([*self._times, *(step for _, step in all_steps(bodies) if step.kernel)], last.driven),
             *self._held_by_interpreted(),
             *self._handed_over(stretches[-1]),
         ]
@@ -193,8 +194,11 @@ class Resources(Displayable):
         live = (holder for holder in self.holders if holder.first <= step <= holder.last and holder.bytes)
         return sorted(live, key=lambda holder: -holder.bytes)
 
-    def _weights(self, steps: Sequence[Step]) -> Iterator[Holder]:
-        """A generated product holds the arrays that it reads, which may be the model's own, such as an embedding."""
+    def _weights(self, steps: Sequence[Step], driven: Sequence[Node]) -> Iterator[Holder]:
+        """A generated product holds the arrays that it reads, which may be the model's own, such as an embedding.
+
+        The bodies of what is ``driven`` have their weights in those ``steps``.
+        """
         seen, packed = set[Constant](), set[Constant]()
         read = (x.constant for step in steps for x in step.inputs if step.kernel and x not in step.kernel.absorbed)
         addresses = {constant.array().ctypes.data for constant in read if constant and constant.is_stored}
@@ -215,7 +219,7 @@ class Resources(Displayable):
                 if value.constant and value.constant not in seen and not self._is_interpreted(value):
                     seen.add(value.constant)
                     yield Holder(name, "weights", value.type.nbytes, 0, self._end, node, value.type)
-        for holder in self._interpreted:
+        for holder in filterfalse(driven.__contains__, self._interpreted):
             for value in (value for inner in (holder, *_inside(holder)) for value in inner.inputs if holder.bodies):
                 if value.constant and value.constant not in seen and value.type.size > SMALL:
                     seen.add(value.constant)

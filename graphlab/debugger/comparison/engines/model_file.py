@@ -18,6 +18,7 @@ from graphlab.formats.files import save
 from graphlab.formats.onnx.header import item_code
 from graphlab.ir.constant import Constant
 from graphlab.ir.copying import Copier
+from graphlab.ir.errors import ShapeError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.types import is_map
@@ -83,8 +84,11 @@ class ModelFile:
         weakref.finalize(self, shutil.rmtree, self.path.parent, ignore_errors=True)
         # A model that declares its inputs goes as it is, since fixed sizes would change what gets fused.
         ranks_are_declared = all(leaf.declared and leaf.declared.shape is not None for leaf in graph.input_values)
-        sizes = None if ranks_are_declared and not graph.resizable else [feeds[leaf] for leaf in graph.input_values]
-        save(labelled, self.path, inputs=sizes)
+        sizes = [feeds[leaf] for leaf in graph.input_values]
+        try:
+            save(labelled, self.path, inputs=None if ranks_are_declared and not graph.resizable else sizes)
+        except ShapeError:  # Its free sizes depend on each other in a way that it does not declare.
+            save(labelled, self.path, inputs=sizes)
         fed = {name: leaf for name, leaf in self.values.items() if leaf in graph.input_values}
         self.inputs = {name: np.asarray(feeds[leaf], order="C") for name, leaf in fed.items()}
         if any(node.operator.takes_ordinal and not node.bodies for node in graph.walk()):
