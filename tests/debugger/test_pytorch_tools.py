@@ -174,3 +174,19 @@ def test_values_taken_through_dlpack_are_guarded():
     assert gl.run(step.graph)[0].tolist() == y.tolist()
     with pytest.raises(gl.GraphlabError, match="went on from"):
         gl.run(step.graph, {"x": [2, 3]})
+
+
+def test_no_value_or_gradient_is_given_past_a_branch_that_an_edit_turns():
+    x = torch.ones(2, requires_grad=True)
+    with gl.record() as step:
+        y = x * 2
+        loss = (y * 2 if y.sum() > 0 else y * 3).sum()
+        loss.backward()
+    debugger = gl.debug(step.graph)
+    debugger.set_value("y", [3, 4])
+    assert debugger.value("loss") == 14 and debugger.gradient("y").tolist() == [2, 2]
+    debugger.set_value("y", [-3, -4])
+    assert debugger.value("sum") == -7
+    for read in (lambda: debugger.value("loss"), lambda: debugger.gradient("y")):
+        with pytest.raises(gl.GraphlabError, match="went on from this value"):
+            read()

@@ -15,8 +15,10 @@ from graphlab.debugger.replay.store import Held
 from graphlab.debugger.replay.timeline import Position, Timeline
 from graphlab.debugger.stepping.addressing import as_iteration, as_phase, check_heeded, reached_iteration, replacement
 from graphlab.debugger.stepping.breakpoints import Breakpoint, make_breakpoint
+from graphlab.debugger.stepping.guards import check_guards
 from graphlab.debugger.stepping.history import History
 from graphlab.debugger.summary import Summary, summarize
+from graphlab.dialects.aten.roles import gradient_link
 from graphlab.ir import limits
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphlabError, InputError
@@ -239,13 +241,18 @@ class Debugger(Displayable):
         gradients = self.timeline.gradients
         if as_phase(phase, self.graph) == "backward" and self.graph.is_pytorch:
             with self.timeline.running():
-                return recorded_gradient(self._execution, self._address(node, iteration, output)[0])
+                value = self._address(node, iteration, output)[0]
+                link = gradient_link(value)
+                for maker in (x for x in self.graph.nodes if link and x.name == link[0]):
+                    check_guards(self._execution, maker, ())
+                return recorded_gradient(self._execution, value)
         if phase == "backward" and not gradients:
             raise InputError("there are no gradients: start the debugger with backward=True")
         with self.timeline.running():
             value, numbers = self._address(node, iteration, output)
             if phase == "backward" and gradients:
                 return gradients.gradient(value, numbers)
+            check_guards(self._execution, value, numbers)
             held = self._execution.value(value, numbers)
         if held.array is None:
             raise InputError(f"the label {value.name!r} was not given")
