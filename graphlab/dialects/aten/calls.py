@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,22 +54,30 @@ class Layout(NamedTuple):
     @property
     def span(self) -> int:
         """How many elements lie from its first to its last, gaps included."""
-        return (
-            0 if 0 in self.shape else 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
-        )
+        return _span(self.shape, self.strides)
 
     @property
     def overlaps_itself(self) -> bool:
-        reach = 0
-        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
-            if size > 1 and stride <= reach:
-                return True
-            reach += (size - 1) * stride
-        return False
+        return _overlaps_itself(self.shape, self.strides)
 
     @property
     def is_dense(self) -> bool:
         return self.span == math.prod(self.shape) and not self.overlaps_itself
+
+
+@lru_cache(4096)
+def _span(shape: Shape, strides: tuple[int, ...]) -> int:
+    return 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+
+
+@lru_cache(4096)
+def _overlaps_itself(shape: Shape, strides: tuple[int, ...]) -> bool:
+    reach = 0
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return True
+        reach += (size - 1) * stride
+    return False
 
 
 class Window(NamedTuple):
@@ -109,6 +118,7 @@ class Call(NamedTuple):
 
 def _layout(parts: Any) -> Layout:
     layout = Layout(*parts)
+    layout = layout._replace(shape=tuple(layout.shape), strides=tuple(layout.strides))
     numbers = (*layout.shape, *layout.strides, layout.misalignment)
     is_sound = all(type(number) is int and number >= 0 for number in numbers) and layout.misalignment < ALIGNMENT
     if not (is_sound and layout.dtype in DTYPES and len(layout.shape) == len(layout.strides)):

@@ -131,7 +131,7 @@ class Kernel:
             seen.append(self.overload(**arguments) if self.overload else operands["self"])
         found = flattened(seen)
         if not call.results:
-            _check(found[0], call.expected)
+            _check(found[0], call.expected, bool(self.arguments.get("raw")))
             return [torch.ones((), dtype=torch.bool, device="cpu")]
         tensors = [
             _fitted(found[index], returned) if returned else blocks[index] for index, _, returned in call.results
@@ -175,12 +175,22 @@ def _fitted(tensor: Tensor, layout: Layout) -> Tensor:
     return tensor if is_fit and not (tensor.is_conj() or tensor.is_neg()) else allocate(layout).copy_(tensor)
 
 
-def _check(found: Any, expected: Array) -> None:
+def _check(found: Any, expected: Array, is_raw: bool) -> None:
     """An operator that expects nothing, such as ``_linalg_check_errors``, has raised if it had to."""
     if expected is None:
         return
     found = as_numpy(found) if isinstance(found, torch.Tensor) else np.asarray(found)
     if not is_near(np, found, expected):
+        if is_raw and not expected.size:
+            raise InputError(
+                "something outside PyTorch wrote to this weight, which is mapped from a file, and it is not known "
+                "when. Give it memory of its own, as in weight.data = weight.data.clone(), and record again"
+            )
+        if is_raw:
+            raise InputError(
+                "a kernel outside PyTorch may have read this value through a raw pointer, and cannot be run again on "
+                "another. Record it again on these inputs, or make the kernel an operator with torch.library"
+            )
         was, now = (f" being {expected.item()}", found.item()) if expected.size == found.size == 1 else ("", "another")
         raise InputError(
             f"the recorded code went on from this value{was}, but on these inputs it is {now}. Record it again on them"

@@ -25,6 +25,8 @@ from graphlab.ops.guard import GUARD
 if TYPE_CHECKING:
     from graphlab.frontend.pytorch.recorder import Recorder
 
+_WITHOUT_PYTORCH = "The block also ran PyTorch. To see those calls, record a block without graphlab's own arrays."
+
 
 class Recording(CallLog, Displayable):
     """The calls that one thread made inside a ``with`` block. ``error`` is what ended the block early, if anything."""
@@ -186,6 +188,8 @@ class Recording(CallLog, Displayable):
         leaves = self.leaves(free_terms(calls, outputs), "input")
         assembly = Assembly(calls, leaves)
         examples = {leaf: self.found[term].on_host() for term, leaf in leaves.items() if leaf.kind == "input"}
+        if self._pytorch.recorder and self._pytorch.recorder.has_run:
+            self.notes[_WITHOUT_PYTORCH] = None
         settings = {"stream": assembly.stream, "resizable": not self.read_shapes, "notes": list(self.notes)}
         return assembly.graph(outputs, examples=examples, **settings), assembly
 

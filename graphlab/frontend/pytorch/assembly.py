@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from graphlab.dialects.aten import roles
-from graphlab.dialects.aten.calls import CALL
 from graphlab.frontend.base.sites import INSTALLED, assigned_names, source_of
 from graphlab.frontend.inspection.escapes import IN_LIBRARY
 from graphlab.frontend.inspection.flow import span
@@ -144,16 +143,11 @@ class _Assembly:
                 Value(self._value_name(version, variable, f"{name}:{index}" if index else name), version.layout.type)
             )
         self.values.update(zip(step.outputs, outputs, strict=True))
-        results = zip(step.call.results, step.outputs, strict=True)
-        call = step.call._replace(
-            blocks=(*(version.layout for version in step.inputs), *step.call.blocks),
-            results=tuple(result._replace(layout=version.layout) for result, version in results),
-        )
         forward = source_of(place.differentiates)
         node = Node(
             step.operator,
             tuple(self.values[version] for version in step.inputs),
-            step.attrs | {CALL: call},
+            step.attributes,
             name,
             scope=tuple(path.split(".")) if path else (),
             source=source_of(place.site),

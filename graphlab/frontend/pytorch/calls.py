@@ -113,9 +113,6 @@ def add_step(
         old.replaced_by, region.version = len(log.steps), Version(old.layout, old.start, old.history)
         outputs.append(region.version)
         results.append(Result(block, old.layout))
-    for name, tensor in tensors_in(arguments) if written else ():
-        if name in written and (home := operands.homes[name, id(tensor)]):
-            memory.mirror(home, tensor)
     if outputs or schema.is_guard:
         call = call._replace(blocks=tuple(operands.blanks), operands=operands.windows, results=tuple(results))
         log.steps.append(Step(schema.operator, attributes(arguments), call, inputs, outputs, log.place))

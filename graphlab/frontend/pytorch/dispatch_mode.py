@@ -13,13 +13,14 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from graphlab.dialects.aten.kernels import flattened
-from graphlab.dialects.aten.tensors import Tensor, as_numpy, unobserved
+from graphlab.dialects.aten.tensors import Tensor, as_numpy, at_offset, unobserved
 from graphlab.frontend.pytorch import calls, readings
 from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.gradients import Gradients
 from graphlab.frontend.pytorch.log import Label, Step
-from graphlab.frontend.pytorch.memory import Memory, is_followed
+from graphlab.frontend.pytorch.memory import Memory, before_resizing, is_followed
 from graphlab.frontend.pytorch.names import Names
+from graphlab.frontend.pytorch.outside import Outside
 from graphlab.frontend.pytorch.places import Places, Stack
 from graphlab.frontend.pytorch.schemas import Schema, one_by_one, schema_of, written_by
 
@@ -33,7 +34,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self.memory, self.log, self.names = memory, memory.log, Names(memory)
         self.places, self.fates = Places(self.names, home), readings.Fates(home)
-        self.gradients = Gradients(memory)
+        self.gradients, self.outside = Gradients(memory), Outside(memory)
         self.home, self.outermost = home, home
         self.failure: tuple[Exception, Step] | None = None
         """The last call that raised. It joins the graph only if that error ends the block."""
@@ -54,21 +55,28 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         if schema.is_composite:  # Autograd takes these apart, except in inference mode.
             with torch.overrides.enable_reentrant_dispatch(), self:
                 return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
-        if schema.is_resizing and is_followed(args[0]):
-            with self._lock, unobserved():
-                self.memory.stop_sharing(args[0])
+        if schema.needs_own_memory:
+            return self._on_own_memory(func, args, kwargs)
         if schema.is_ignored or (schema.is_guard and readings.reading.is_under_way):
             return func(*args, **kwargs)
         arguments = dict(zip(schema.names, args, strict=False)) | kwargs
-        written, tensors = written_by(func, schema, arguments), [tensor for _, tensor in calls.tensors_in(arguments)]
+        written, named = written_by(func, schema, arguments), calls.tensors_in(arguments)
+        tensors = [tensor for _, tensor in named]
         with self._lock:
             with unobserved():
                 stack = self._locate(tensors)
+                read = [] if func.is_view else tensors
+                changed = [x for name, x in named if name in written]
+                self.outside.check(changed, is_last=True)
+                self.outside.check(x for name, x in named if read and name not in written)
                 is_repeatable = self._meet(schema, arguments, tensors, stack)
                 if written and is_repeatable:
                     calls.take_inputs(self.memory, schema, arguments, written)
                 elif written:
                     calls.guard_inputs(self.memory, arguments, written)
+                for tensor in filter(is_followed, changed):
+                    self.memory.stop_sharing(tensor.untyped_storage())
+                    self.memory.storage(tensor).is_exposed |= schema.operator is None  # It may write later.
                 generator = calls.generator_of(arguments) if schema.may_draw else None
                 state = generator and generator.get_state()
             call = calls.state_of_call(func._overloadname, torch.is_grad_enabled())
@@ -80,12 +88,28 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
                 if is_repeatable and not isinstance(error, torch.OutOfMemoryError):
                     with unobserved():
                         self.failure = error, calls.failed_step(self.memory, schema, arguments, call)
+                with unobserved():
+                    self.outside.watch(read)
                 raise
             with unobserved():
                 if generator and not torch.equal(state, generator.get_state()):
                     call = call._replace(random=(str(generator.device), as_numpy(state)))
                 self._log(schema, arguments, written, returned, call, is_repeatable)
                 self._note_gradient(schema, stack, returned, tensors)
+                made = [] if func.is_view else [x for x in flattened(returned) if isinstance(x, torch.Tensor)]
+                self.outside.watch([*read, *made])
+        return returned
+
+    def _on_own_memory(self, func: Any, args: Any, kwargs: Any) -> Any:
+        tensors = [x for x in args if isinstance(x, torch.Tensor) and is_followed(x)]
+        with self._lock, unobserved():
+            self.outside.check(tensors)
+            for memory in (*(x.untyped_storage() for x in tensors[:1]), *args):
+                if isinstance(memory, torch.UntypedStorage) and memory.device.type != "meta":
+                    before_resizing(memory)
+        returned = func(*args, **kwargs)
+        with self._lock, unobserved():
+            self.outside.watch(tensors)
         return returned
 
     def _higher_order(self, func: Any, args: Any, kwargs: Any) -> Any:
@@ -97,8 +121,11 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         made = [x for x in pytree.tree_leaves(returned) if isinstance(x, torch.Tensor) and is_followed(x)]
         with self._lock, unobserved():
             self._locate([tensor for _, tensor in calls.tensors_in(arguments)])
+            given = [tensor for _, tensor in calls.tensors_in(arguments)]
+            self.outside.check(given, is_taken=True)
             calls.guard_inputs(self.memory, arguments, ())
             calls.keep_results(self.memory, func.name(), made)
+            self.outside.watch([*given, *made])
         return returned
 
     def _locate(self, tensors: Sequence[Tensor]) -> Stack:
@@ -140,6 +167,9 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         memory, made = self.memory, [item for item in flattened(returned) if isinstance(item, torch.Tensor)]
         given = {id(tensor.untyped_storage()) for _, tensor in calls.tensors_in(arguments) if is_followed(tensor)}
         followed = list(filter(is_followed, made))
+        for tensor in followed if is_repeatable else ():
+            if id(tensor.untyped_storage()) not in given:
+                memory.storage(tensor).may_move = True
         if schema.is_empty:
             for tensor in followed:
                 memory.storage(tensor).history.origin = "uninitialized"
@@ -189,24 +219,29 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             self.memory.reshape(returned)
             self.memory.label(returned, Label("grad", "gradient", owner=self.memory.owner(variable)))
 
-    def took(self, tensor: Tensor, frame: FrameType) -> None:
-        """Python has taken a tensor's values."""
+    def took(self, tensor: Tensor, frame: FrameType, method: str) -> None:
+        """Python has taken a tensor's values, or its address."""
         with self._lock, unobserved():
             if not (is_followed(tensor) and tensor.numel()):
                 return
-            is_needed, needed_at = self.fates.need(frame)
             stack = self.places.stack()
             if self.memory.meet(tensor):
                 self.names.outsider(tensor, stack.frames[::-1])
             self.log.place = self.places.place(stack, False)
-            self.memory.check_mirrors(tensor)
-            self.memory.storage(tensor).was_taken = True
-            if is_needed and (guard := calls.add_guard(self.memory, tensor)):
-                guard.needed_at = needed_at
-            if region := self.memory.find(tensor):
-                self.memory.mirror(region, tensor)
-                if tensor.is_floating_point() and region.extent.is_filled_by(Extent.of(tensor)):
-                    self.log.taken.add(region.version)
+            self.outside.check([tensor], is_taken=True)
+            storage = self.memory.storage(tensor)
+            storage.has_pointer |= method == "data_ptr"
+            storage.is_exposed |= method in ("data_ptr", "numpy", "__dlpack__")
+            if method == "data_ptr":
+                if storage.history.origin != "uninitialized" or self.memory.find(tensor):
+                    region = self.memory.region(tensor)
+                    self.outside.guard(region.version, at_offset(tensor.untyped_storage(), *region.extent))
+            elif (need := self.fates.need(frame))[0] and (guard := calls.add_guard(self.memory, tensor)):
+                guard.needed_at = need[1]
+            self.outside.watch([tensor])
+            found = self.memory.find(tensor)
+            if found and tensor.is_floating_point() and found.extent.is_filled_by(Extent.of(tensor)):
+                self.log.taken.add(found.version)
 
 
 def _outermost(frames: Sequence[FrameType], home: FrameType) -> FrameType:

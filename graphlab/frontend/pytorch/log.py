@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from graphlab.dialects.aten.calls import Call, Layout, Result, Window
+from graphlab.dialects.aten.calls import CALL, Call, Layout, Result, Window
 from graphlab.dialects.aten.operators import Aten, aten_operator
 from graphlab.dialects.aten.tensors import Kept
 from graphlab.frontend.base.sites import Site
@@ -86,6 +86,16 @@ class Step:
     place: Place
     needed_at: set[Hashable] | None = None
     """For a guard that is left out unless a later call is made at one of these spans; or if it is empty, anywhere."""
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """Those of its node, with the layouts as they are now."""
+        results = zip(self.call.results, self.outputs, strict=True)
+        call = self.call._replace(
+            blocks=(*(version.layout for version in self.inputs), *self.call.blocks),
+            results=tuple(result._replace(layout=version.layout) for result, version in results),
+        )
+        return self.attrs | {CALL: call}
 
 
 @dataclass(eq=False)

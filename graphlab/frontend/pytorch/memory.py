@@ -11,14 +11,14 @@ from typing import Any
 import torch
 
 from graphlab.dialects.aten.calls import Layout
-from graphlab.dialects.aten.tensors import DTYPE_NAMES, Kept, Tensor, at_offset
+from graphlab.dialects.aten.tensors import DTYPE_NAMES, Kept, Tensor, at_offset, unobserved
 from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.log import History, Label, Log, Version
-from graphlab.frontend.pytorch.snapshots import MappedFiles, copy_of, have_same_bits, sharing
+from graphlab.frontend.pytorch.snapshots import copy_of, sharing
 
 _SHARED_STATE_BYTES, _SHARED_BYTES = 1 << 16, 1 << 26
 """A weight or state of the first size shares its memory with the user's until either is written to. Any other tensor
-does so only from the second, since PyTorch cannot resize one that has been shared."""
+does so only from the second, since the user's may then move."""
 _WHOLE_BYTES = 1 << 20
 """A slice is read from the tensor that it was taken of, unless that is larger than this and many times the slice."""
 
@@ -30,8 +30,15 @@ class Storage:
     regions: list[Region] = field(default_factory=list)
     wholes: list[Extent] = field(default_factory=list)
     history: History = field(default_factory=History)
-    was_taken: bool = False
-    """Whether Python has taken its values, perhaps as an array that can write to it."""
+    may_move: bool = False
+    """Whether the block made it, or it is large enough to share its memory with the recording."""
+    is_exposed: bool = False
+    """Whether something outside PyTorch may have its address."""
+    has_pointer: bool = False
+    """Whether Python has asked for that address."""
+    shadow: Tensor = None
+    checked_at: int = 0
+    """How many steps had been recorded when it was last known to be unchanged."""
 
 
 @dataclass(eq=False)
@@ -41,7 +48,11 @@ class Region:
     extent: Extent
     version: Version
     mirror: Tensor = None
-    """A copy of memory that NumPy can write to unseen."""
+    mirrored: Version | None = None
+    """The version that ``mirror`` is a copy of. See ``outside.py``."""
+
+
+_memories: weakref.WeakSet[Memory] = weakref.WeakSet()
 
 
 def is_followed(tensor: Tensor) -> bool:
@@ -57,8 +68,10 @@ def is_followed(tensor: Tensor) -> bool:
 class Memory:
     def __init__(self, log: Log) -> None:
         self.log, self.is_open = log, True
+        self.freed: list[tuple[int, Version]] = []
+        """With how many steps had been recorded by then."""
         self._storages: dict[int, tuple[Any, Storage]] = {}
-        self._files = MappedFiles()
+        _memories.add(self)
 
     def storage(self, tensor: Tensor) -> Storage:
         memory = tensor.untyped_storage()
@@ -69,13 +82,27 @@ class Memory:
     def free(self, key: int) -> None:
         _, storage = self._storages.pop(key)
         storage.history.freed_after = len(self.log.steps) if self.is_open else None
+        self.freed += [(len(self.log.steps), region.version) for region in storage.regions if self.is_open]
+
+    def alive(self) -> list[tuple[Any, Storage]]:
+        found = [(reference(), storage) for reference, storage in list(self._storages.values())]
+        return [(memory, storage) for memory, storage in found if memory is not None]
 
     def close(self) -> None:
         """What is freed from now on has outlived the recording."""
         self.is_open = False
-        for _, storage in list(self._storages.values()):
+        self.freed.clear()
+        for memory, storage in self.alive():
+            had_shadow, storage.shadow = storage.shadow is not None, None
             for region in storage.regions:
-                region.mirror = None
+                region.mirror = region.mirrored = None
+            if had_shadow and not _shared_leaves(storage):
+                self._own(memory)
+
+    def _own(self, memory: Any) -> None:
+        """Tell PyTorch that the memory is no longer shared, unless a recording around this one has it."""
+        if not any(x is not self and x.is_open and id(memory) in x._storages for x in list(_memories)):
+            memory.data_ptr()
 
     def label(self, tensor: Tensor, label: Label) -> None:
         """A name that is a mere variable's gives way to any other."""
@@ -128,50 +155,33 @@ class Memory:
     def region(self, tensor: Tensor, to_write: bool = False) -> Region:
         """The region that holds all of a tensor. What was not known until now becomes a leaf."""
         storage, extent, memory = self.storage(tensor), Extent.of(tensor), tensor.untyped_storage()
-        self.check_mirrors(tensor)
         region = next((region for region in storage.regions if region.extent.contains(extent)), None)
         is_new = region is None
         if region is None:
             most = max(_WHOLE_BYTES, 16 * math.prod(extent.layout.shape) * extent.itemsize)
             wholes = (x for x in storage.wholes if x.contains(extent) and x.stop <= memory.nbytes())
-            whole = next((x for x in wholes if x.stop - x.start <= most or _is_state(storage.history, x)), None)
+            whole = next((x for x in wholes if x.stop - x.start <= most or is_state(storage.history, x)), None)
             region = self._leaf(storage, memory, whole or extent.without_repeats())
-            self.mirror(region, tensor)
         if is_new or to_write:
             others = [other for other in storage.regions if other is not region and other.extent.meets(region.extent)]
             if others and (to_write or any(other.version.kept is None for other in others)):
                 region = self._merged(storage, memory, region)
-        if to_write:
-            self.stop_sharing(tensor)
         return region
 
-    def stop_sharing(self, tensor: Tensor) -> None:
+    def stop_sharing(self, memory: Any) -> None:
         """Our copy moves, so that the user's tensor keeps its address and can be resized."""
-        if torch._C._is_cow_tensor(tensor):
-            for leaf in (region.version.kept for region in self.storage(tensor).regions):
-                if leaf and torch._C._is_cow_tensor(leaf.tensor):
-                    leaf.tensor = copy_of(leaf.tensor)
-            tensor.data_ptr()
-
-    def check_mirrors(self, tensor: Tensor) -> None:
-        """Forget what NumPy has written to since it was mirrored."""
-        storage, memory = self.storage(tensor), tensor.untyped_storage()
-        for stale in [x for x in storage.regions if x.mirror is not None and not _is_mirrored(x, memory)]:
-            storage.regions.remove(stale)
-            storage.wholes.append(stale.extent)
-
-    def mirror(self, region: Region, tensor: Tensor) -> None:
-        """PyTorch fixes the size of a storage that it shares with NumPy, and of one that it maps from a file."""
-        memory, storage = tensor.untyped_storage(), self.storage(tensor)
-        if memory.resizable():
-            return
-        if storage.was_taken or not (_is_state(storage.history, region.extent) and tensor in self._files):
-            kept = region.version.kept
-            region.mirror = kept.tensor if kept else copy_of(at_offset(memory, *region.extent))
+        storage = self._storages[id(memory)][1] if id(memory) in self._storages else Storage()
+        leaves, had_shadow, storage.shadow = _shared_leaves(storage), storage.shadow is not None, None
+        for leaf in leaves:
+            leaf.tensor = copy_of(leaf.tensor)
+        if leaves or had_shadow:
+            self._own(memory)
 
     def _leaf(self, storage: Storage, memory: Any, extent: Extent) -> Region:
-        least = max(_SHARED_STATE_BYTES if _is_state(storage.history, extent) else _SHARED_BYTES, memory.nbytes() // 2)
+        least = max(_SHARED_STATE_BYTES if is_state(storage.history, extent) else _SHARED_BYTES, memory.nbytes() // 2)
         is_shared = memory.resizable() and extent.layout.is_dense and extent.stop - extent.start >= least
+        is_shared &= not storage.is_exposed
+        storage.may_move |= is_shared
         copy = (sharing if is_shared else copy_of)(at_offset(memory, *extent))
         storage.regions.append(
             region := Region(extent, Version(extent.layout, extent.start, storage.history, Kept(copy)))
@@ -198,7 +208,7 @@ class Memory:
         return whole
 
 
-def _is_state(history: History, extent: Extent) -> bool:
+def is_state(history: History, extent: Extent) -> bool:
     return bool((label := history.labels.get(extent.start)) and label.role)
 
 
@@ -207,5 +217,15 @@ def _freed(owner: weakref.ref[Memory], key: int, storage: object) -> None:
         memory.free(key)
 
 
-def _is_mirrored(region: Region, memory: Any) -> bool:
-    return have_same_bits(at_offset(memory, *region.extent), region.mirror)
+def _shared_leaves(storage: Storage) -> list[Kept]:
+    leaves = (region.version.kept for region in storage.regions)
+    return [leaf for leaf in leaves if leaf and torch._C._is_cow_tensor(leaf.tensor)]
+
+
+def before_resizing(memory: Any) -> None:
+    """PyTorch breaks a storage that it resizes while that is shared, or once was."""
+    with unobserved():
+        for each in list(_memories):
+            if each.is_open:
+                each.stop_sharing(memory)
+        memory.data_ptr()

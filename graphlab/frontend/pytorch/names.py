@@ -72,7 +72,8 @@ class Names:
                 root, path = known_root, known
             else:
                 path = f"{path}.{type(module).__name__}".lstrip(".")
-                self._index(module, root, path)
+                if [*module.parameters(), *module.buffers()]:  # One that has no state belongs to each of its callers.
+                    self._index(module, root, path)
         return root, path
 
     def _find_root(self, frames: Sequence[FrameType], holds: Any, module: Any = None) -> None:

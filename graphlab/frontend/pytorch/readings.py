@@ -1,11 +1,11 @@
-"""The methods by which Python takes a tensor's values. The dispatcher sees only some, and not who asked."""
+"""The methods by which Python takes a tensor's values or address. The dispatcher sees only some, and not who asks."""
 
 from __future__ import annotations
 
 import sys
 import threading
 from collections.abc import Callable, Hashable
-from functools import wraps
+from functools import cache, wraps
 from types import FrameType
 from typing import Any
 
@@ -14,10 +14,11 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from graphlab.frontend.inspection.escapes import Fate, frames_up_to
 from graphlab.frontend.inspection.flow import span
+from graphlab.frontend.pytorch.memory import before_resizing, is_followed
 from graphlab.frontend.pytorch.names import locals_of
 from graphlab.frontend.pytorch.places import TORCH, is_users
 
-_METHODS = ("item", "tolist", "numpy", "__dlpack__", "__float__", "__int__")
+_METHODS = ("item", "tolist", "numpy", "__dlpack__", "__float__", "__int__", "data_ptr")
 _lock = threading.Lock()
 _listeners: set[int] = set()
 _before: dict[str, Any] = {}
@@ -42,14 +43,14 @@ def _overheard(method: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             reading.is_under_way = False
         for mode in modes:
-            mode.took(tensor, sys._getframe(1))
+            mode.took(tensor, sys._getframe(1), method.__name__)
         return result
 
     return overheard
 
 
 def listen(mode: Any) -> None:
-    """Have ``mode.took(tensor, frame)`` called. A function mode would do, but would turn PyTorch's fast paths off."""
+    """Have ``mode.took`` called. A function mode would do, but would turn PyTorch's fast paths off."""
     with _lock:
         for name in () if _listeners else _METHODS:
             _before[name] = vars(torch.Tensor).get(name)
@@ -63,6 +64,26 @@ def stop_listening(mode: Any) -> None:
         while _before and not _listeners:
             name, own = _before.popitem()
             delattr(torch.Tensor, name) if own is None else setattr(torch.Tensor, name, own)
+
+
+@cache
+def mend_resizing() -> None:
+    """It lasts for good, since a weight may share its memory with a recording long after the block."""
+
+    def mended(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def resize(item: Any, *args: Any, **kwargs: Any) -> Any:
+            if isinstance(item, torch.UntypedStorage):
+                if item.device.type != "meta":
+                    before_resizing(item)
+            elif is_followed(item) and torch._C._is_cow_tensor(item) and not _get_current_dispatch_mode_stack():
+                before_resizing(item.untyped_storage())
+            return method(item, *args, **kwargs)
+
+        return resize
+
+    for owner, name in ((torch.Tensor, "resize_"), (torch.Tensor, "resize_as_"), (torch.UntypedStorage, "resize_")):
+        setattr(owner, name, mended(getattr(owner, name)))
 
 
 class Fates:

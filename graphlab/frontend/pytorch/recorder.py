@@ -14,6 +14,7 @@ from graphlab.frontend.pytorch.assembly import assemble
 from graphlab.frontend.pytorch.dispatch_mode import RecordingMode
 from graphlab.frontend.pytorch.log import Label, Log, Step, Version
 from graphlab.frontend.pytorch.memory import Memory, is_followed
+from graphlab.frontend.pytorch.outside import fill_in
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 
@@ -44,6 +45,7 @@ class Recorder:
 
     def start(self, home: FrameType) -> None:
         self._mode, self.memory.is_open = RecordingMode(self.memory, home), True
+        readings.mend_resizing()
         readings.listen(self._mode)
         self._mode.__enter__()
 
@@ -54,6 +56,8 @@ class Recorder:
                 mode.__exit__(None, None, None)
             readings.stop_listening(mode)
             mode.gradients.close()
+            with unobserved():
+                mode.outside.close()
             failure, mode.failure, self.log.has_failed = mode.failure, None, error is not None
             if failure and failure[0] is error:
                 self.log.failure = failure[1]
@@ -65,6 +69,8 @@ class Recorder:
         chosen = []
         with unobserved():
             for tensor in tensors or ():
+                if self._mode and isinstance(tensor, torch.Tensor):
+                    self._mode.outside.check([tensor])
                 region = self.memory.find(tensor) if isinstance(tensor, torch.Tensor) else None
                 if region is None and self._mode and isinstance(tensor, torch.Tensor) and is_followed(tensor):
                     region = self.memory.region(tensor)
@@ -79,5 +85,7 @@ class Recorder:
         if self._built is None or self._built[0] != len(self.log.steps):
             if self._mode:
                 self._mode.settle()
+            with unobserved():
+                fill_in(self.log)
             self._built = len(self.log.steps), assemble(self.log, self._chosen, names)
         return self._built[1]

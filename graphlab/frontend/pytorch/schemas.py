@@ -43,7 +43,8 @@ class Schema:
     averages: bool
     may_draw: bool
     is_for_each: bool
-    is_resizing: bool
+    needs_own_memory: bool
+    """It fails, or does nothing, on a tensor that shares its memory with a recording."""
 
 
 @cache
@@ -73,7 +74,7 @@ def schema_of(overload: Any) -> Schema:
         is_aten and bool(_AVERAGING.fullmatch(name)),
         not is_aten or torch.Tag.nondeterministic_seeded in overload.tags,
         is_aten and bool(_FOR_EACH.fullmatch(name)) and "Tensor scalars" not in str(schema),
-        is_aten and name in ("resize_", "resize_as_"),
+        is_aten and name in ("resize_", "resize_as_", "set_", "record_stream"),
     )
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
+import sys
 from bisect import bisect
 from contextlib import suppress
 from functools import cached_property
@@ -14,6 +16,10 @@ import torch
 from graphlab.dialects.aten.tensors import Tensor, allocate, layout_of
 
 _HUGE_PAGE = 1 << 21
+_memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
+    ("memcmp", ctypes.cdll.msvcrt if sys.platform == "win32" else ctypes.CDLL(None))
+)
+"""It is several times as fast as ``torch.equal``."""
 
 
 def copy_of(tensor: Tensor) -> Tensor:
@@ -39,7 +45,15 @@ def sharing(tensor: Tensor) -> Tensor:
     return copy_of(tensor)
 
 
+def address_of(tensor: Tensor) -> int:
+    """Of its storage. Asking does not end any sharing."""
+    return int(tensor.const_data_ptr() - tensor.storage_offset() * tensor.itemsize)
+
+
 def have_same_bits(first: Tensor, second: Tensor) -> bool:
+    layout = layout_of(first)
+    if first.is_cpu and layout[:4] == layout_of(second)[:4] and layout.is_dense:
+        return not _memcmp(first.const_data_ptr(), second.const_data_ptr(), first.nbytes)
     return bool(torch.equal(*(x.reshape(-1).contiguous().view(torch.uint8) for x in (first, second))))
 
 

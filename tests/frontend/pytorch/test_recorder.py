@@ -35,6 +35,19 @@ def test_scopes_names_lines_and_phases_are_the_users():
     assert {node.op for node in graph.nodes}.isdisjoint({"t", "view", "detach", "alias", "empty_like", "expand"})
 
 
+def test_a_module_that_no_model_owns_is_in_the_scope_of_each_caller():
+    shared = nn.Tanh()
+
+    class Block(nn.Module):
+        def forward(self, x):
+            return shared(x)
+
+    model, x = nn.Sequential(Block(), Block()), torch.ones(2)
+    with gl.record() as step:
+        model(x)
+    assert [node.scope for node in step.graph.nodes] == [("0", "Tanh"), ("1", "Tanh")]
+
+
 def test_two_models_are_told_apart_by_their_variables():
     generator, critic, criterion = nn.Linear(2, 2), nn.Sequential(nn.Linear(2, 1)), nn.MSELoss()
     batch = {"noise": torch.ones(3, 2), "wanted": torch.ones(3, 1)}
@@ -126,6 +139,7 @@ def test_a_block_of_graphlabs_arrays_gives_its_own_graph():
     with gl.record() as recording:
         y = gl.nd.relu(gl.nd.array((torch.ones(2) * 3).numpy()))
     assert [node.op for node in recording.graph.nodes] == ["relu"] and y.asnumpy().tolist() == [3, 3]
+    assert "also ran PyTorch" in recording.graph.notes[0]
 
 
 def test_a_block_that_fails_keeps_what_ran_and_stops_recording():

@@ -25,6 +25,30 @@ def test_a_tensor_that_was_read_can_be_resized_and_keeps_its_address():
     assert_same_bits(gl.run(step.graph)[:1], [total])
 
 
+@pytest.mark.parametrize("is_dropped", [False, True])
+@pytest.mark.parametrize(
+    "resize",
+    [
+        lambda x: x.resize_(400, 400),
+        lambda x: x.resize_as_(torch.empty(400, 400)),
+        lambda x: (x.untyped_storage().resize_(0), x.untyped_storage().resize_(x.nbytes)),
+    ],
+)
+def test_a_frozen_weight_and_a_result_can_be_resized_after_the_block(resize, is_dropped):
+    weight = nn.Parameter(torch.rand(300, 300), requires_grad=False)
+    with gl.record() as step:
+        doubled, inner = weight * 2, weight * 3
+        resize(inner)
+        inner.fill_(1)
+    expected, graph = doubled.clone(), None if is_dropped else step.graph
+    del step
+    for tensor in (weight, doubled):
+        resize(tensor)
+        assert tensor.fill_(1).sum() == tensor.numel()
+    if graph:
+        assert_same_bits([gl.debug(graph).value("doubled")], [expected])
+
+
 def test_a_tensor_whose_values_were_taken_can_be_resized():
     x = torch.ones(1)
     with gl.record():
