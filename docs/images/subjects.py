@@ -1,5 +1,8 @@
 """The models in the screenshots. Their weights are random, so nothing is downloaded."""
 
+from pathlib import Path
+
+import nbformat
 import numpy as np
 
 import graphlab as gl
@@ -89,3 +92,13 @@ def recurrent_network():
         return rows, last
 
     return gl.trace(listen, weight(200, 8, 32, name="frames", scale=16), nd.zeros((8, 32)))
+
+
+def generations():
+    """The notebook's comparison of its two decoders, and its tokenizer. IPython runs the cell, so it has its source."""
+    from IPython import get_ipython
+
+    shell, notebook = get_ipython(), nbformat.read(Path(__file__).parents[2] / "notebooks/11-generation.ipynb", 4)
+    shell.run_cell(next(cell.source for cell in notebook.cells if cell.cell_type == "code"), silent=True)
+    right, wrong = (gl.generation(shell.user_ns["decoder"](room), steps=28) for room in (1024, 16))
+    return gl.compare(wrong, {"input_ids": [list(range(7))]}, against=right), shell.user_ns["text"]

@@ -16,7 +16,7 @@ from graphlab.ir.origins import repetitions
 from graphlab.ir.phrases import counted
 from graphlab.ir.types import is_float
 from graphlab.views.overlay import Overlay, heat_legend
-from graphlab.views.tokens import token_strip
+from graphlab.views.tokens import findings_in_words, token_strip
 from graphlab.views.view import Settings, Subject, View, render
 from graphlab.views.weights import is_telling
 from graphlab.views.wording import number_text, seconds_text
@@ -66,14 +66,14 @@ def compare_view(subject: Subject, settings: Settings) -> View:
             "heat5": "×50",
         },
     )
-    regions = render(
-        "compare", subject, settings, comparison=comparison, rows=rows, errors=errors, lengths=lengths, scale=scale
-    )
+    findings = findings_in_words(comparison, settings)
+    table = {"rows": rows, "errors": errors, "lengths": lengths, "scale": scale}
+    regions = render("compare", subject, settings, comparison=comparison, findings=findings, **table)
     if comparison.choices:
         first = comparison.divergence.iteration if comparison.divergence else 0
         regions["dock"] = token_strip(subject, settings, (*settings.iteration, first)[0])
     named = comparison.culprits or comparison.magnifiers
-    return View(overlay, regions, named[0].node if named else None, caption=comparison.findings)
+    return View(overlay, regions, named[0].node if named else None, caption=findings)
 
 
 def ranges_view(subject: Subject, settings: Settings) -> View:

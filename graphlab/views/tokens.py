@@ -46,6 +46,14 @@ def token_strip(subject: Subject, settings: Settings, iteration: int) -> str:
     return render("tokens", subject, settings, **context)["dock"]
 
 
+def findings_in_words(comparison: Comparison, settings: Settings) -> str:
+    divergence, decode = comparison.divergence, settings.tokenizer
+    if not (divergence and decode):
+        return comparison.findings
+    sentence = divergence.in_words(lambda token: f"“{_text(token, decode).strip()}”")
+    return comparison.findings.replace(str(divergence), sentence)
+
+
 def _choices(side: Choices, row: int, decode: Callable[[list[int]], Any] | None) -> list[Choice]:
     texts: dict[int, str] = {}
 

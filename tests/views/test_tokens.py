@@ -44,6 +44,8 @@ def test_a_comparison_has_the_other_sides_tokens_beside_its_own():
         workbench = gl.show(comparison, view=view, tokenizer=lambda ids: f"w{ids[0]}")
         assert strip(workbench)[found.iteration] == [f"w{token}" for token in found.tokens]
         assert strip(workbench)[0] == [f"w{TOKENS[0]}"] and "Other side" in dock(workbench)
+    panel = gl.show(comparison, tokenizer=Tokenizer())._bench.view.regions["panel"]
+    assert f"this side prefers “&lt;b&gt;{found.tokens[0]}↵” by a margin" in panel
 
 
 def test_a_tokenizer_must_be_able_to_decode():

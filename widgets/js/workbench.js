@@ -25,6 +25,8 @@ export class Workbench {
     this.theming = new MutationObserver(() => this.#followTheme());
     this.theming.observe(document.body, { attributes: true });
     this.#followTheme();
+    this.resizing = new ResizeObserver(() => this.#revealToken());
+    this.resizing.observe(root);
   }
 
   /** @param {State} state */
@@ -38,9 +40,19 @@ export class Workbench {
       if (name === "inspector" && subject() !== before) element.scrollTop = 0;
       if (name === "panel" && regions.tabs !== this.#regions.tabs) element.scrollTop = 0;
     }
+    if (regions.dock !== this.#regions.dock) this.#revealToken();
     this.#regions = regions;
     if (focused && !focused.isConnected) this.canvas.element.focus({ preventScroll: true }); // Or the keys would go with it.
     this.canvas.show(picture, cursor);
+  }
+
+  /** Scroll the strip of a generation, and not the page, until its chosen token is in sight. */
+  #revealToken() {
+    const token = this.root.querySelector('.gl-token[aria-pressed="true"]');
+    if (!token?.parentElement) return;
+    const [inner, outer] = [token.getBoundingClientRect(), token.parentElement.getBoundingClientRect()];
+    const isHidden = inner.top < outer.top || inner.bottom > outer.bottom;
+    if (isHidden) token.parentElement.scrollTop += inner.top - outer.top - (outer.height - inner.height) / 2;
   }
 
   /** @param {boolean} isBusy */
@@ -64,6 +76,7 @@ export class Workbench {
   dispose() {
     removeEventListener("keydown", this.#claim, true);
     this.theming.disconnect();
+    this.resizing.disconnect();
     this.canvas.resizing.disconnect();
   }
 

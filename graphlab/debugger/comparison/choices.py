@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,7 +52,11 @@ class Divergence:
     is_near_tie: bool
 
     def __str__(self) -> str:
-        (ours, theirs), (lead, their_lead) = self.tokens, self.margins
+        return self.in_words(str)
+
+    def in_words(self, name: Callable[[int], str]) -> str:
+        """The sentence about it, with each token as ``name`` calls it."""
+        (ours, theirs), (lead, their_lead) = map(name, self.tokens), self.margins
         place = f"Token {self.iteration}" + f" of row {self.sample}" * bool(self.sample)
         mine = f"prefers {ours} by a margin of {lead:.2g}" if np.isfinite(lead) else f"takes {ours}"
         other = f"prefers {theirs}, by {their_lead:.2g}" if np.isfinite(their_lead) else f"takes {theirs}"

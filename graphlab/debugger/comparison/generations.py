@@ -56,6 +56,9 @@ def compare_generations(
             row for row in rows if row.own_error > first.tolerance and (row.harm == math.inf or row.node in rewired)
         ]
         rows, unmatched = [row for row in rows if row not in strangers], [*unmatched, *(row.node for row in strangers)]
+    # What reads a cache of another length is set against a tensor that has only its name in common.
+    readers = {(x, row.iteration) for row in probe.forgetful for value in row.node.outputs for x in value.consumers}
+    rows = [row for row in rows if not (row.node in rewired and (row.node, row.iteration) in readers)]
     rows = list(({row.node: row for row in rows} | {row.node: row for row in probe.forgetful}).values())
     causes = [str(divergence)] * bool(divergence) + [ends] * (not is_as_long) + probe.remarks
     return replace(

@@ -182,6 +182,8 @@ class Comparison(Displayable):
             for output in self.outputs
             if output.total_error is not None and not output.ok
         ]
+        if differing and self.choices and self.outputs[0].ok:
+            yield "Every token is the same on both sides."
         if differing:
             yield f"These outputs differ, with a {self._amount(self.error)}: {some(differing, 6)}."
         if unchecked := [output.name for output in self.outputs if output.total_error is None]:

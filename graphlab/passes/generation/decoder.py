@@ -108,7 +108,10 @@ class Decoder:
                 "output. Pass cache={input: output}, or a decoder whose length is free"
             )
         elif not (self.takes_one_token or is_traced) and isinstance(length[0], int):
-            raise InputError(f"{name!r} takes exactly {length[0]} tokens. Pass a decoder whose length is free, or 1")
+            raise InputError(
+                f"{name!r} takes exactly {length[0]} tokens. Pass a decoder whose length is free, or 1. "
+                f"To trace a PyTorch module so, pass dynamic_axes={{{name!r}: {{1: 'length'}}}}"
+            )
 
     def _by_shape(self, leaf: Value, role: Role) -> Role:
         shape = shape_of(leaf)
