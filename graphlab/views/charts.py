@@ -128,12 +128,14 @@ class TradePlot:
     budget: float | None
     errors: Sequence[str]
     sizes: Sequence[str]
+    axis: str
 
 
 def trade_plot(trade: Trade[Any]) -> TradePlot:
     """Errors are on a logarithmic scale, with infinity at its top. None at all shows only if that was the choice.
 
-    The line joins the trials that each have less error than all that spare fewer layers.
+    The line joins the trials that each have less error than all that spare fewer layers. Where sparing hardly
+    changes the size, the other axis is the number spared.
     """
     trials = [trial for trial in trade.trials if trial.error > 0 or trial is trade.chosen]
     trials.sort(key=lambda trial: (len(trial.spared), trial.error))
@@ -142,11 +144,9 @@ def trade_plot(trade: Trade[Any]) -> TradePlot:
     low, high = min(ordinary) / (3 if min(errors) <= 0 else 1), max(ordinary) * (3 if math.inf in errors else 1)
     ys = np.interp(np.log(np.clip(errors, low, high)), np.log([low, high]), [100, 0])
     sizes = [trial.nbytes for trial in trials]
-    xs = (
-        np.interp(sizes, [min(sizes), max(sizes)], [0, 100])
-        if max(sizes) > min(sizes)
-        else np.linspace(0, 100, len(sizes))
-    )
+    is_by_size = max(sizes) > 1.02 * min(sizes)
+    places = sizes if is_by_size else [len(trial.spared) for trial in trials]
+    xs = np.interp(places, [min(places), max(places)], [0, 100])
     points = list(zip(trials, xs.tolist(), ys.tolist(), strict=False))
     best = np.minimum.accumulate(errors[:-1])
     line = "L".join(
@@ -157,5 +157,6 @@ def trade_plot(trade: Trade[Any]) -> TradePlot:
         points,
         float(ys[-1]) if trade.max_error > 0 else None,
         (number_text(max(errors), 2), number_text(min(errors), 2)),
-        (bytes_text(min(sizes)), bytes_text(max(sizes))),
+        tuple(map(bytes_text if is_by_size else str, (min(places), max(places)))),
+        "weights" if is_by_size else "spared, at about the same size",
     )

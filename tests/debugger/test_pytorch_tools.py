@@ -190,3 +190,14 @@ def test_no_value_or_gradient_is_given_past_a_branch_that_an_edit_turns():
     for read in (lambda: debugger.value("loss"), lambda: debugger.gradient("y")):
         with pytest.raises(gl.GraphlabError, match="went on from this value"):
             read()
+
+
+def test_a_breakpoint_in_a_phase_is_only_on_that_phases_nodes():
+    x = torch.ones(2, requires_grad=True)
+    with gl.record() as step:
+        x.sqrt().sum().backward()
+    debugger = gl.debug(step.graph)
+    debugger.break_at(phase="backward")
+    assert {node.phase for node in debugger.breakpoints[0].nodes} == {"backward"}
+    with pytest.raises(gl.GraphlabError, match="its phase is forward"):
+        debugger.break_at(op="sqrt", phase="backward")

@@ -51,6 +51,12 @@ def test_errors_are_placed_on_a_logarithmic_scale_and_infinity_at_the_top():
     assert plot.budget == pytest.approx(200 / 3) and plot.errors == ("∞", "0.11")
 
 
+def test_trials_of_about_one_size_are_placed_by_how_many_they_spare():
+    trials = [Trial((), 0.1, 10_000), Trial((1,), 0.05, 10_008), Trial((1, 2, 3, 4), 0.01, 10_008)]
+    plot = trade_plot(Trade(tuple(trials), trials[2], {}, 0.02, as_metric("kl"), "float16"))
+    assert [x for _, x, _ in plot.points] == [0, 25, 100] and plot.sizes == ("0", "4")
+
+
 def test_an_autocast_graph_has_the_same_view(case):
     workbench = gl.show(gl.autocast(*case, exclude=["loud"]))
     assert workbench.view == "precision"

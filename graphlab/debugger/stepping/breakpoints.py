@@ -69,6 +69,10 @@ def make_breakpoint(
         if not nodes:
             hint = f"the nearest is line {lines[0]}" if lines else "this graph has no source lines"
             raise InputError(f"cannot break at {description}: no such node was made there; {hint}")
+    if phase and nesting.graph.is_pytorch:  # Each of its nodes runs in one phase only.
+        phases = " or ".join(dict.fromkeys(found.phase for found in nodes))
+        if not (nodes := [found for found in nodes if found.phase == phase]):
+            raise InputError(f"cannot break at {description}: its phase is {phases}")
     nodes = [found for found in nodes if len(nesting.loops(found)) >= len(iteration)]
     if not nodes and iteration:
         raise InputError(f"cannot break at {description}: it is not inside {counted(len(iteration), 'loop')}")
