@@ -91,6 +91,8 @@ class _Dense:
     layer: Layer
     flattens: bool
     bias: int | None
+    adds_apart: bool
+    """Whether that input may have a row for each of the data's, which the kernel cannot add."""
 
 
 def _as_dense(layer: Layer, survey: Survey) -> _Dense | None:
@@ -103,7 +105,7 @@ def _as_dense(layer: Layer, survey: Survey) -> _Dense | None:
         data = data.producer.inputs[0]
     if data.producer or input_behind(node, data) != layer.data or len(shape) != 2:
         return None
-    result, bias = product.outputs[0], None
+    result, bias, adds_apart = product.outputs[0], None, False
     while result.consumers:
         step = result.consumers[0]
         if step.op == "add" and bias is None:
@@ -112,15 +114,20 @@ def _as_dense(layer: Layer, survey: Survey) -> _Dense | None:
             bias = (
                 held.index(added.constant) if added.constant and added.constant in held else input_behind(node, added)
             )
-            if bias is None or added.type.shape[-1:] != (width,) or survey.tensors[node.inputs[bias]].size != width:
+            if bias is None:
+                return None
+            whole = survey.tensors[node.inputs[bias]]
+            is_row = added.type.shape[-1:] == (width,) and whole.size == width
+            adds_apart = not is_row or (whole.ndim > 1 and not survey.is_constant(node.inputs[bias]))
+            if adds_apart and node.op != "Gemm":
                 return None
         elif step.op not in ("reshape", "identity"):
             return None
         result = step.outputs[0]
     given, made = data.type.shape, survey.tensors[node.outputs[0]].shape
     if given[-1] == depth and made == (*given[:-1], width):
-        return _Dense(layer, False, bias)
-    return _Dense(layer, True, bias) if prod(given[1:]) == depth and made == (given[0], width) else None
+        return _Dense(layer, False, bias, adds_apart)
+    return _Dense(layer, True, bias, adds_apart) if prod(given[1:]) == depth and made == (given[0], width) else None
 
 
 def _float_reader(layer: Layer, survey: Survey) -> Node | None:
@@ -198,7 +205,7 @@ class _Writer(Rewriter):
         if dense.flattens:
             data = self.add(node, "Flatten", f"{node.name}_rows", (data,), {})
         inputs = [data, *self.stored[key]]
-        if dense.bias is not None:
+        if dense.bias is not None and not dense.adds_apart:
             inputs.append(self.value(node.inputs[dense.bias]))
             if self.scheme.survey.tensors[node.inputs[dense.bias]].ndim > 1:
                 shape = Value.holding(Constant.literal(np.array([-1])))
@@ -208,4 +215,8 @@ class _Writer(Rewriter):
         attrs = {"K": depth, "N": width, "bits": 4, "block_size": self.scheme.block_size}
         attrs["accuracy_level"] = packed.accuracy_level
         operator = operators(dialect_of(MICROSOFT))["MatMulNBits"]
-        self.copy(node, inputs, operator=operator, attrs=attrs, absent=() if dense.bias is None else (4,))
+        if dense.bias is None or not dense.adds_apart:
+            self.copy(node, inputs, operator=operator, attrs=attrs, absent=() if dense.bias is None else (4,))
+            return
+        product = self.add(node, operator, f"{node.name}_product", tuple(inputs), attrs)
+        self.copy(node, [product, self.value(node.inputs[dense.bias])], operator=operators("onnx")["Add"], attrs={})

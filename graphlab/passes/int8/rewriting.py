@@ -12,7 +12,7 @@ from typing import Any
 from graphlab.ir.constant import Constant
 from graphlab.ir.copying import Copier, needed_nodes
 from graphlab.ir.graph import Graph
-from graphlab.ir.node import Node, Value
+from graphlab.ir.node import Node, Operator, Value
 from graphlab.ops.registry import operators
 from graphlab.passes.int8.placement import LayerGroup
 
@@ -59,9 +59,12 @@ class Rewriter(Copier):
         self.parameters.append(Value.holding(constant, self.fresh(name), "parameter"))
         return self.parameters[-1]
 
-    def add(self, reader: Node, op: str, name: str, inputs: tuple[Value, ...], attrs: Mapping[str, Any]) -> Value:
+    def add(
+        self, reader: Node, op: str | Operator, name: str, inputs: tuple[Value, ...], attrs: Mapping[str, Any]
+    ) -> Value:
         name = self.fresh(name)
-        node = Node(operators("onnx")[op], inputs, attrs, name, scope=reader.scope, source=reader.source)
+        operator = operators("onnx")[op] if isinstance(op, str) else op
+        node = Node(operator, inputs, attrs, name, scope=reader.scope, source=reader.source)
         self.nodes.append(node.producing([Value(name)]))
         return node.outputs[0]
 

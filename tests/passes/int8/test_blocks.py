@@ -87,3 +87,17 @@ def test_a_layer_in_a_loop_is_saved_in_4_bits(rng, tmp_path):
     gl.quantize(graph, [inputs], weight_bits=4).save(tmp_path / "m.onnx")
     expected, found = gl.run(graph)[0], InferenceSession(tmp_path / "m.onnx").run(None, inputs)[0]
     assert 0.01 < np.linalg.norm(found - expected) / np.linalg.norm(expected) < 0.15
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_gemm_that_adds_a_whole_matrix_runs_on_any_batch(rng, tmp_path, rows):
+    text = "(float[N, 32] x, float[N, 8] c) => (float[N, 8] y) { h = Gemm(x, w, c)  y = MatMul(h, u) }"
+    graph = graph_from(text, w=rng.normal(size=(32, 8)), u=np.eye(8))
+    seen, unseen = ({"x": rng.normal(size=(n, 32)).astype("f"), "c": 9 * rng.random((n, 8), "f")} for n in (rows, 3))
+    small = gl.quantize(graph, [seen], weight_bits=4)
+    small.save(tmp_path / "m.onnx")
+    assert len(small.find(op="MatMulNBits")) == 2 and 0.005 < error(graph, small, unseen) < 0.15
+    found = InferenceSession(tmp_path / "m.onnx").run(None, unseen)[0]
+    np.testing.assert_allclose(found, gl.run(small, unseen)[0], atol=1e-3)
+    searched = gl.quantize(graph, [seen], weight_bits=4, max_error=0.01)
+    assert [node.name for node in searched.find(op="MatMulNBits")] == ["y"]
