@@ -66,6 +66,11 @@ def stop_listening(mode: Any) -> None:
             delattr(torch.Tensor, name) if own is None else setattr(torch.Tensor, name, own)
 
 
+def _is_shared(tensor: Any) -> bool:
+    is_wrapper = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return is_followed(tensor) and not is_wrapper and bool(torch._C._is_cow_tensor(tensor))
+
+
 @cache
 def mend_resizing() -> None:
     """It lasts for good, since a weight may share its memory with a recording long after the block."""
@@ -73,10 +78,12 @@ def mend_resizing() -> None:
     def mended(method: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(method)
         def resize(item: Any, *args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling():
+                return method(item, *args, **kwargs)
             if isinstance(item, torch.UntypedStorage):
                 if item.device.type != "meta":
                     before_resizing(item)
-            elif is_followed(item) and torch._C._is_cow_tensor(item) and not _get_current_dispatch_mode_stack():
+            elif _is_shared(item) and not _get_current_dispatch_mode_stack():
                 before_resizing(item.untyped_storage())
             return method(item, *args, **kwargs)
 

@@ -49,6 +49,12 @@ def test_a_frozen_weight_and_a_result_can_be_resized_after_the_block(resize, is_
         assert_same_bits([gl.debug(graph).value("doubled")], [expected])
 
 
+def test_resizing_still_works_under_vmap_after_a_recording():
+    with gl.record():
+        x = torch.ones(3, 2) * 2
+    assert torch.vmap(lambda row: row.clone().resize_(2, 1))(x).shape == (3, 2, 1)
+
+
 def test_a_tensor_whose_values_were_taken_can_be_resized():
     x = torch.ones(1)
     with gl.record():
