@@ -605,9 +605,7 @@ def test_the_difference_of_two_graphs_is_on_one_canvas(notebook, offline):
 
 def test_the_strip_of_a_generation_keeps_its_chosen_token_in_sight(notebook):
     notebook.python("from tests.decoders import decoder\nloop = gl.generation(decoder(), 40)")
-    bench = notebook.run(
-        "gl.show(loop, {'input_ids': [[5]]}, iteration=39, tokenizer=lambda ids: '<i>a long word</i>')"
-    )
+    bench = notebook.run("gl.show(loop, {'input_ids': [[5]]}, iteration=39, tokenizer=lambda _: '<i>a long word</i>')")
     for number in (39, 0):
         chosen, strip = (bench.locator(x).bounding_box() for x in (".gl-token[aria-pressed=true]", ".gl-tokens"))
         assert strip["y"] - 1 <= chosen["y"] <= strip["y"] + strip["height"] - chosen["height"] + 1

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -26,20 +27,18 @@ def compare_generations(
     ours: Steps, theirs: Steps | Any, tolerance: float | None, metric: Metric, match: Mapping[str, str]
 ) -> Comparison:
     """``theirs`` may be an engine, which is given the loop as an ONNX file, and then single steps."""
-    whole = ours.plan.compute(ours.feeds)
-    try:
+    with _stages() as announce:
+        whole = ours.plan.compute(ours.feeds)
+        announce("Running the other side")
         other = _their_outputs(ours, theirs, whole[0])
-    except GraphlabError as error:
-        error.message = f"on the side of against=, {error.message}"
-        raise
-    length = min(whole[0].shape[1], other[0].shape[1])
-    expected, found = ([array[:, :length] for array in outputs] for outputs in (whole, other))
-    if expected[1].shape != found[1].shape:
-        raise InputError(f"the two sides' logits have different shapes: {whole[1].shape} and {other[1].shape}")
-    divergence = first_divergence(expected, found)
-    errors = [overall_error(expected[1][:, number], found[1][:, number]) for number in range(length)]
-    probe = Probe(ours, theirs, whole[0], tolerance, metric, match)
-    steps = probe.where_they_part(errors, divergence.iteration if divergence else None)
+        length = min(whole[0].shape[1], other[0].shape[1])
+        expected, found = ([array[:, :length] for array in outputs] for outputs in (whole, other))
+        if expected[1].shape != found[1].shape:
+            raise InputError(f"the two sides' logits have different shapes: {whole[1].shape} and {other[1].shape}")
+        divergence = first_divergence(expected, found)
+        errors = [overall_error(expected[1][:, number], found[1][:, number]) for number in range(length)]
+        probe = Probe(ours, theirs, whole[0], tolerance, metric, match, announce)
+        steps = probe.where_they_part(errors, divergence.iteration if divergence else None)
 
     first = next(iter(steps.values()))
     limit, makers = first.output_tolerance, [value.producer for value in ours.plan.outputs]
@@ -91,11 +90,28 @@ def compare_generations(
     )
 
 
+@contextmanager
+def _stages() -> Iterator[Callable[[str], None]]:
+    """A line that says what is being done, once that has taken a moment."""
+    from tqdm.auto import tqdm
+
+    def announce(stage: str) -> None:
+        line.set_description_str(stage, refresh=False)
+        line.update()
+
+    with tqdm(bar_format="{desc} [{elapsed}]", leave=False, delay=2, mininterval=0, miniters=1) as line:
+        yield announce
+
+
 def _their_outputs(ours: Steps, theirs: Steps | Any, text: Array) -> list[Array]:
-    if isinstance(theirs, Steps):
-        return theirs.outputs_on(text)
-    forced, feeds = ours.forced(text)
-    return outputs_of_engine(theirs, forced.graph, feeds)
+    try:
+        if isinstance(theirs, Steps):
+            return theirs.outputs_on(text)
+        forced, feeds = ours.forced(text)
+        return outputs_of_engine(theirs, forced.graph, feeds)
+    except GraphlabError as error:
+        error.message = f"on the side of against=, {error.message}"
+        raise
 
 
 def _original(node: Any) -> Any:

@@ -41,6 +41,7 @@ class Probe:
     tolerance: float | None
     metric: Metric
     match: Mapping[str, str]
+    announce: Callable[[str], None]
 
     def __post_init__(self) -> None:
         self.forgetful: list[NodeError] = []
@@ -55,7 +56,7 @@ class Probe:
         states = zip(self.ours.states(self.text), their_states, strict=False)
         steps: dict[int, Comparison] = {}
         first = before = next(states)
-        steps[0] = self.compare(*before)
+        steps[0] = self.compare(0, *before)
         limit = steps[0].output_tolerance
         drifting = next((number for number, error in enumerate(errors) if error > limit), None)
         chosen = {number for number in (drifting, parting) if number is not None} or {len(errors) - 1}
@@ -67,12 +68,12 @@ class Probe:
             if not has_parted and not _agree(self._shared(*now), limit):
                 has_parted = True
                 if number - 1 not in steps:
-                    steps[number - 1] = self.compare(*before)
+                    steps[number - 1] = self.compare(number - 1, *before)
             if number == drifting and now[1] is not None:
                 self._note_losses(number - 1, first, before, now)
             is_explained = self.forgetful or self.remarks or any(step.culprits for step in steps.values())
             if number in chosen and (self._inherits_nothing(*now) or not is_explained):
-                steps[number] = self.compare(*now)
+                steps[number] = self.compare(number, *now)
             before = now
         return steps
 
@@ -107,8 +108,9 @@ class Probe:
             return {}
         return {leaf: (named[leaf.name], their_state[leaf]) for leaf in carried}
 
-    def compare(self, state: Feeds, their_state: Feeds | None) -> Comparison:
+    def compare(self, number: int, state: Feeds, their_state: Feeds | None) -> Comparison:
         """Where it can, the other side takes this one's cache, so that it inherits no error."""
+        self.announce(f"Comparing the nodes at token {number}")
         make_side: Callable[[Reference], Side]
         if their_state is None:
             make_side = side_of_engine(self.theirs)
