@@ -1,4 +1,4 @@
-"""A whole text from ``gl.generation``, against a greedy loop in Python around each engine's plan of the same step."""
+"""A whole text from ``gl.generation``, beside the decoding benchmark and greedy loops that are written by hand."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import engines, models
-from benchmarks.decoding import Step
+from benchmarks.decoding import WARM_TOKENS, Step, Text
 from benchmarks.harness import OURS, Row, alternate, benchmark, seconds
 
-PROMPT, STEPS, ROUNDS = np.array([[464, 3139, 286, 4881, 318, 257, 1748, 286]]), 64, 5
-BY_HAND = "graphlab, by hand"
+PROMPT, STEPS, ROUNDS = np.array([[464, 3139, 286, 4881, 318, 257, 1748, 286]]), 64, 9
+BY_HAND, DECODING = "graphlab, by hand", "plain decoding"
 
 
 def greedy(decoder: models.Decoder, step: Step, steps: int = STEPS) -> np.ndarray:
@@ -50,11 +50,14 @@ def _rows(title: str, decoder: models.Decoder, path: Path) -> Iterator[Row]:
     calls = {name: make() for name, make in makers.items()}
     if len({call().tobytes() for call in calls.values()}) > 1:
         raise AssertionError("the engines give different tokens")
-    warm = alternate({name: lambda call=call: seconds(call) / STEPS for name, call in calls.items()}, ROUNDS)
-    yield Row(f"{title}, a token of {STEPS} generated", warm, BY_HAND, 1.1)
-    calls.clear()
+    text = Text(decoder, gl.compile(path, threads=engines.THREADS))
+    text.advance(WARM_TOKENS)
+    measures = {name: lambda call=call: seconds(call) / STEPS for name, call in calls.items()}
+    warm = alternate({**measures, DECODING: text.seconds_a_token}, ROUNDS)
+    yield Row(f"{title}, a token of {STEPS} generated", warm, DECODING, 1)
+    del calls, measures, text
     first = alternate({name: lambda make=make: seconds(lambda: make()()) for name, make in makers.items()}, 3)
-    yield Row(f"{title}, the first {STEPS} tokens from its file", first, BY_HAND, 1.25)
+    yield Row(f"{title}, the first {STEPS} tokens from its file", first, BY_HAND)
 
 
 @benchmark

@@ -196,7 +196,7 @@ def _unrolled(
     builder = active_builder.get()
     if condition is None:
         limits.require_within("iterations to unroll", length, limits.UNROLLED_NODES)
-    running, trips = constant(True), constant(0, np.int64)
+    running, certain, doubtful = constant(True), 0, list[Tensor]()
     all_rows: list[Tensors] = []
     for index in reversed(range(length)) if reverse else range(length):
         counter = constant(index, np.int64)
@@ -207,14 +207,15 @@ def _unrolled(
         rows, new_states = step(counter, [item[index] for item in data], list(states))
         if _settled(running) is None:
             limits.require_within("iterations that might run", length, limits.UNROLLED_NODES)
+            doubtful.append(running.astype(np.int64))
         if not _settled(running):
             rows = [where(running, row, 0) for row in rows]
             new_states = [where(running, new, old) for new, old in zip(new_states, states, strict=True)]
         all_rows.append(rows)
-        states, trips = new_states, trips + running.astype(np.int64)
+        states, certain = new_states, certain + bool(_settled(running))
         limits.require_within("unrolled nodes", max(len(builder.nodes), len(all_rows)), limits.UNROLLED_NODES)
     stacked = [stack(rows[::-1] if reverse else rows) for rows in zip(*all_rows, strict=True)]
-    spare = length - len(all_rows)
+    spare, trips = length - len(all_rows), sum(doubtful, constant(certain, np.int64))
     return LoopResult([pad(rows, [(0, spare)] + [(0, 0)] * (rows.ndim - 1)) for rows in stacked], list(states), trips)
 
 
