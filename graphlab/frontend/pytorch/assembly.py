@@ -6,7 +6,6 @@ import json
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from graphlab.dialects.aten import roles
 from graphlab.frontend.base.sites import INSTALLED, assigned_names, source_of
@@ -38,7 +37,7 @@ def _mark_updates(log: Log) -> None:
     for step in log.steps:
         is_loose = step.place.phase == "forward" and step.place.root is None
         if is_loose and any(x in derived or (x.label and x.label.role == "gradient") for x in step.inputs):
-            step.place = replace(step.place, phase="optimizer")
+            step.place = step.place._replace(phase="optimizer")
             derived.update(x for x, result in zip(step.outputs, step.call.results, strict=True) if result.returned)
 
 
@@ -46,7 +45,7 @@ def _kept(log: Log) -> Iterator[int]:
     """The numbers of the steps, but for the guards on values that nothing recorded went on to use."""
     last = max((number for number, step in enumerate(log.steps) if step.outputs), default=0)
     latest: dict[object, int] = {}
-    for site, count in log.last_calls.items() if any(step.needed_at for step in log.steps) else ():
+    for site, count in log.last_calls.values() if any(step.needed_at for step in log.steps) else ():
         for key in (span(site), IN_LIBRARY)[: 1 + site[0].co_filename.startswith(INSTALLED)]:
             latest[key] = max(latest.get(key, 0), count)
     for number, step in enumerate(log.steps):

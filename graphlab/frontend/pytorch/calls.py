@@ -54,22 +54,21 @@ class _Operands:
 
     def __init__(self, memory: Memory, schema: Schema | None, arguments: Mapping[str, Any], written: Collection[str]):
         self.memory = memory
-        self.homes: dict[tuple[str, int], Region | None] = {}
+        self.homes: dict[tuple[str, int], tuple[Region | None, Extent]] = {}
         self.read: list[Region] = []
         self.blanks: list[Layout] = []
         self.written: dict[Region, int] = {}
         for name, tensor in tensors_in(arguments):
             is_measured = not tensor.numel() or (schema and schema.measures and name == "self")
-            region = None if is_measured else memory.find(tensor)
+            extent = Extent.of(tensor)
+            region = None if is_measured else memory.storage(tensor).holder(extent)
             is_unread = name in written and bool(schema and name in schema.overwritten)
             if region is None and not is_measured:
                 memory.forget(tensor)  # It was resized to take the result.
                 region = memory.made(tensor)
-            elif (
-                region and region not in self.read and not (is_unread and region.extent.is_filled_by(Extent.of(tensor)))
-            ):
+            elif region and region not in self.read and not (is_unread and region.extent.is_filled_by(extent)):
                 self.read.append(region)
-            self.homes[name, id(tensor)] = region
+            self.homes[name, id(tensor)] = region, extent
         names = {name for name, _ in self.homes}
         self.windows = {
             name: self._window(name, arguments[name], name in written) for name in arguments if name in names
@@ -78,7 +77,7 @@ class _Operands:
     def _window(self, name: str, item: Any, is_written: bool) -> Any:
         if not isinstance(item, torch.Tensor):
             return item and [self._window(name, part, is_written) for part in item]
-        region, extent = self.homes[name, id(item)], Extent.of(item)
+        region, extent = self.homes[name, id(item)]
         if region in self.read:
             block = self.read.index(region)
         else:

@@ -68,7 +68,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
                 read = [] if func.is_view else tensors
                 changed = [x for name, x in named if name in written]
                 self.outside.check(changed, is_last=True)
-                self.outside.check(x for name, x in named if read and name not in written)
+                self.outside.check([x for name, x in named if read and name not in written])
                 is_repeatable = self._meet(schema, arguments, tensors, stack)
                 if written and is_repeatable:
                     calls.take_inputs(self.memory, schema, arguments, written)
@@ -94,7 +94,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             with unobserved():
                 if generator and not torch.equal(state, generator.get_state()):
                     call = call._replace(random=(str(generator.device), as_numpy(state)))
-                self._log(schema, arguments, written, returned, call, is_repeatable)
+                self._log(schema, arguments, named, written, returned, call, is_repeatable)
                 self._note_gradient(schema, stack, returned, tensors)
                 made = [] if func.is_view else [x for x in flattened(returned) if isinstance(x, torch.Tensor)]
                 self.outside.watch([*read, *made])
@@ -135,7 +135,8 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         if stack.frames and self.outermost is not stack.frames[-1] and self.log.place.phase == "forward":
             self.outermost = _outermost(stack.frames, self.home)
         for frame in stack.frames:
-            self.log.last_calls[frame.f_code, frame.f_lasti] = len(self.log.steps)
+            code, offset = frame.f_code, frame.f_lasti
+            self.log.last_calls[id(code), offset] = (code, offset), len(self.log.steps)
         return stack
 
     def _meet(self, schema: Schema, arguments: Mapping[str, Any], tensors: Sequence[Tensor], stack: Stack) -> bool:
@@ -159,13 +160,14 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         self,
         schema: Schema,
         arguments: dict[str, Any],
+        named: Sequence[tuple[str, Tensor]],
         written: Collection[str],
         returned: Any,
         call: Any,
         is_repeatable: bool,
     ) -> None:
         memory, made = self.memory, [item for item in flattened(returned) if isinstance(item, torch.Tensor)]
-        given = {id(tensor.untyped_storage()) for _, tensor in calls.tensors_in(arguments) if is_followed(tensor)}
+        given = {id(tensor.untyped_storage()) for _, tensor in named if is_repeatable or is_followed(tensor)}
         followed = list(filter(is_followed, made))
         for tensor in followed if is_repeatable else ():
             if id(tensor.untyped_storage()) not in given:
@@ -179,9 +181,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         elif not is_repeatable or len(followed) < len(made):
             if not written:
                 calls.guard_inputs(memory, arguments, ())
-            changed = [
-                tensor for name, tensor in calls.tensors_in(arguments) if name in written and is_followed(tensor)
-            ]
+            changed = [tensor for name, tensor in named if name in written and is_followed(tensor)]
             calls.keep_results(memory, schema.name, [*changed, *(x for x in followed if not memory.find(x))])
         else:
             if not written:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphlab.dialects.aten.calls import CALL, Call, Layout, Result, Window
 from graphlab.dialects.aten.operators import Aten, aten_operator
@@ -58,8 +58,7 @@ class Version:
         return self.history.labels.get(self.start)
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     """Where a call was made. ``differentiates`` is the forward call, if the user's own backward code made this one."""
 
     phase: Phase = "forward"
@@ -103,8 +102,8 @@ class Log:
     steps: list[Step] = field(default_factory=list)
     place: Place = field(default_factory=Place)
     """That of the latest call."""
-    last_calls: dict[Site, int] = field(default_factory=dict)
-    """For each site, how many steps there were at its latest call, be it only of a view."""
+    last_calls: dict[tuple[int, int], tuple[Site, int]] = field(default_factory=dict)
+    """Each site, by its code's identity, and how many steps there were at its latest call, be it only of a view."""
     inputs: list[Version] | None = None
     """If they were declared."""
     kept: dict[Version, str] = field(default_factory=dict)

@@ -40,6 +40,12 @@ class Storage:
     checked_at: int = 0
     """How many steps had been recorded when it was last known to be unchanged."""
 
+    def holder(self, extent: Extent) -> Region | None:
+        for region in self.regions:
+            if region.extent.contains(extent):
+                return region
+        return None
+
 
 @dataclass(eq=False)
 class Region:
@@ -124,13 +130,12 @@ class Memory:
 
     def find(self, tensor: Tensor) -> Region | None:
         known = self._storages.get(id(tensor.untyped_storage())) if is_followed(tensor) else None
-        extent = known and Extent.of(tensor)
-        return next((x for x in known[1].regions if extent and x.extent.contains(extent)), None) if known else None
+        return known[1].holder(Extent.of(tensor)) if known else None
 
     def meet(self, tensor: Tensor) -> bool:
         """Note a tensor that may be the whole of which others are parts, and say whether it is new."""
         storage, extent = self.storage(tensor), Extent.of(tensor)
-        if any(known.contains(extent) for known in (*(region.extent for region in storage.regions), *storage.wholes)):
+        if storage.holder(extent) or any(whole.contains(extent) for whole in storage.wholes):
             return False
         storage.wholes.append(extent.without_repeats())
         return True
@@ -155,7 +160,7 @@ class Memory:
     def region(self, tensor: Tensor, to_write: bool = False) -> Region:
         """The region that holds all of a tensor. What was not known until now becomes a leaf."""
         storage, extent, memory = self.storage(tensor), Extent.of(tensor), tensor.untyped_storage()
-        region = next((region for region in storage.regions if region.extent.contains(extent)), None)
+        region = storage.holder(extent)
         is_new = region is None
         if region is None:
             most = max(_WHOLE_BYTES, 16 * math.prod(extent.layout.shape) * extent.itemsize)

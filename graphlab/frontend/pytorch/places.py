@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any
 
@@ -18,13 +18,16 @@ from graphlab.frontend.pytorch.names import Names, locals_of
 
 TORCH = os.path.dirname(torch.__file__) + os.sep
 _HIDDEN = (*LIBRARIES, TORCH, "<frozen")
-_MARKS = {
-    torch.nn.Module._call_impl.__code__: "module",
-    torch.autograd.Function.apply.__func__.__code__: "function",
-    torch.autograd.graph._engine_run_backward.__code__: "engine",
-    torch.autograd._make_grads.__code__: "seed",
-    torch.optim.Optimizer.profile_hook_step(lambda: None).__code__: "optimizer",
+_MARKED = {
+    "module": torch.nn.Module._call_impl.__code__,
+    "function": torch.autograd.Function.apply.__func__.__code__,
+    "engine": torch.autograd.graph._engine_run_backward.__code__,
+    "seed": torch.autograd._make_grads.__code__,
+    "optimizer": torch.optim.Optimizer.profile_hook_step(lambda: None).__code__,
 }
+_MARKS = {id(code): mark for mark, code in _MARKED.items()}
+"""By identity, since hashing a function's code reads all of it."""
+_CHECKPOINT = torch.utils.checkpoint.__file__
 
 
 def is_users(code: CodeType) -> bool:
@@ -58,21 +61,21 @@ class Places:
         frame: FrameType | None = sys._getframe(1)
         while frame:
             code = frame.f_code
-            if is_users(code):
+            if not code.co_filename.startswith(_HIDDEN):
                 stack.frames.append(frame)
                 if is_inside:
                     stack.site = stack.site or (code, frame.f_lasti)
                     if stack.marks[-1:] == ["function"]:
                         stack.applied_at = code, frame.f_lasti
                         stack.marks.append("applied")
-            elif is_inside and (mark := _MARKS.get(code)):
+            elif is_inside and (mark := _MARKS.get(id(code))):
                 stack.marks.append(mark)
                 is_inside = mark != "engine"
                 if mark == "module":
                     stack.modules.append(locals_of(frame)["self"])
                 elif mark == "optimizer":
                     stack.optimizer = locals_of(frame)["args"][0]
-            elif is_inside and code.co_filename == torch.utils.checkpoint.__file__:
+            elif is_inside and code.co_filename == _CHECKPOINT:
                 stack.is_in_checkpoint = True
             frame = None if frame is self.home else frame.f_back
         return stack
@@ -88,11 +91,11 @@ class Places:
             self.names.optimizer(stack.optimizer, frames)
             place = Place("optimizer", stack.site)
         elif node is not None:
-            place = replace(self._backward(place, stack, node), is_recomputing=stack.is_in_checkpoint)
+            place = self._backward(place, stack, node)._replace(is_recomputing=stack.is_in_checkpoint)
         elif "seed" in stack.marks or "engine" in stack.marks:
-            place = replace(place, phase="backward", site=stack.site or _innermost(stack))
+            place = place._replace(phase="backward", site=stack.site or _innermost(stack))
         self._number(
-            replace(place, site=stack.applied_at) if stack.applied_at else place,
+            place._replace(site=stack.applied_at) if stack.applied_at else place,
             is_differentiated or bool(stack.applied_at),
         )
         return place
@@ -103,10 +106,10 @@ class Places:
             forward = self._latest.get(threading.get_ident(), (0, None))[1]
         forward = forward if forward and forward.site else Place(site=_innermost(stack))
         if stack.modules:  # A checkpoint's forward pass, again.
-            return replace(own, phase="backward", site=own.site or forward.site)
+            return own._replace(phase="backward", site=own.site or forward.site)
         if stack.site:
-            return replace(forward, phase="backward", site=stack.site, differentiates=forward.site)
-        return replace(forward, phase="backward", differentiates=None)
+            return forward._replace(phase="backward", site=stack.site, differentiates=forward.site)
+        return forward._replace(phase="backward", differentiates=None)
 
     def _number(self, place: Place, is_differentiated: bool) -> None:
         """A write through a view gets its nodes only after it has run, so the call before takes those in between."""
