@@ -14,7 +14,7 @@ from graphlab.dialects.aten.calls import Layout
 from graphlab.dialects.aten.tensors import DTYPE_NAMES, Kept, Tensor, at_offset, unobserved
 from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.log import History, Label, Log, Version
-from graphlab.frontend.pytorch.snapshots import copy_of, sharing
+from graphlab.frontend.pytorch.snapshots import address_of, copy_of, sharing
 
 _SHARED_STATE_BYTES, _SHARED_BYTES = 1 << 16, 1 << 26
 """A weight or state of the first size shares its memory with the user's until either is written to. Any other tensor
@@ -37,8 +37,13 @@ class Storage:
     has_pointer: bool = False
     """Whether Python has asked for that address."""
     shadow: Tensor = None
+    shadow_address: int = 0
     checked_at: int = 0
     """How many steps had been recorded when it was last known to be unchanged."""
+
+    def is_intact(self, tensor: Tensor) -> bool:
+        """Whether it still shares its memory with its shadow. See ``outside.py``."""
+        return self.shadow is not None and self.shadow_address == address_of(tensor)
 
     def holder(self, extent: Extent) -> Region | None:
         for region in self.regions:

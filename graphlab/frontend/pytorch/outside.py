@@ -40,14 +40,14 @@ class Outside:
         for tensor in tensors:
             if not (is_followed(tensor) and tensor.numel()):
                 continue
-            storage, memory = self.memory.storage(tensor), tensor.untyped_storage()
+            storage = self.memory.storage(tensor)
             storage.checked_at = len(self.log.steps)
-            if storage.shadow is not None and address_of(storage.shadow) == address_of(tensor):
+            if storage.is_intact(tensor):
                 continue
             storage.shadow = None
-            if storage.may_move and not storage.is_exposed and memory.resizable():
+            if storage.may_move and not storage.is_exposed and tensor.untyped_storage().resizable():
                 with suppress(RuntimeError):  # Pinned memory cannot be shared.
-                    storage.shadow = torch._lazy_clone(tensor)
+                    storage.shadow, storage.shadow_address = torch._lazy_clone(tensor), address_of(tensor)
                     continue
             for region in storage.regions:
                 if region.mirrored is not region.version:
@@ -69,8 +69,7 @@ class Outside:
         for tensor in tensors:
             if is_followed(tensor) and tensor.numel():
                 storage = self.memory.storage(tensor)
-                is_intact = storage.shadow is not None and address_of(storage.shadow) == address_of(tensor)
-                if not is_intact and self._look(storage, tensor, is_taken, is_last):
+                if not storage.is_intact(tensor) and self._look(storage, tensor, is_taken, is_last):
                     self._guard_what_was_read(storage.checked_at)
 
     def close(self) -> None:
@@ -123,7 +122,7 @@ class Outside:
         """That is whatever has moved, has no shadow to tell, or was freed before it could be asked."""
         found = [since]
         for storage, tensor in self._alive():
-            if storage.shadow is None or address_of(storage.shadow) != address_of(tensor):
+            if not storage.is_intact(tensor):
                 if storage.shadow is not None and self._look(storage, tensor):
                     found.append(storage.checked_at)
                 for region in storage.regions:
