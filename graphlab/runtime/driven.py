@@ -6,7 +6,7 @@ That plan is like any other, so after a few iterations a state's growing length 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -69,6 +69,26 @@ class Driven:
         return {**inputs, **dict(counters)}, stream_in_body(self._stream, self.node, number, index)
 
 
+class _Result(Tensor):
+    """A body's result. Most only go on to the next iteration, so it becomes a constant when that is first needed."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        self.array, self.builder = array, None
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("value", "type"):
+            super().__init__(Value.holding(Constant.of(self.array)), None)
+        return super().__getattribute__(name)
+
+
+def _array_of(tensor: Tensor) -> Array | None:
+    if isinstance(tensor, _Result):
+        return tensor.array
+    return tensor.value.constant.array() if tensor.value.constant else None
+
+
 class _Composition(Lowering):
     """The dialect's own composition, on constants, says which body runs next and what becomes of its results."""
 
@@ -78,14 +98,16 @@ class _Composition(Lowering):
     def inline(
         self, node: Node, number: int, keys: Keys, inputs: Sequence[Tensor | None], counter: Tensor | None
     ) -> list[Tensor]:
-        body = node.bodies[number]
-        given = {leaf: x.value.constant for leaf, x in zip(body.graph.leaves, inputs, strict=False) if x is not None}
-        if node is not self.driven.node or None in given.values() or (counter is not None and not counter.is_constant):
+        if node is not self.driven.node or (counter is not None and not counter.is_constant):
             return super().inline(node, number, keys, inputs, counter)  # A loop that never runs needs only types.
-        plan, index = self.driven.plans[number], 0 if counter is None else int(counter.known())
-        feeds = {leaf: held.array() for leaf, held in given.items() if held and leaf not in plan.constants}
+        body, plan = node.bodies[number], self.driven.plans[number]
+        index = 0 if counter is None else int(counter.known())
+        given = zip(body.graph.leaves, inputs, strict=False)
+        feeds = {leaf: _array_of(x) for leaf, x in given if leaf not in plan.constants and x is not None}
+        if any(array is None for array in feeds.values()):
+            return super().inline(node, number, keys, inputs, counter)
         try:
             outputs = self.compute(plan, *self.driven.call(number, index, feeds))
         except GraphlabError as error:
             raise error.inside(node, index if body.repeats else None)  # noqa: B904
-        return [Tensor.holding(Constant.of(output)) for output in outputs]
+        return list(map(_Result, outputs))
