@@ -120,8 +120,8 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         returned, arguments = func(*args, **kwargs), {"all": pytree.tree_leaves((args, kwargs))}
         made = [x for x in pytree.tree_leaves(returned) if isinstance(x, torch.Tensor) and is_followed(x)]
         with self._lock, unobserved():
-            self._locate([tensor for _, tensor in calls.tensors_in(arguments)])
             given = [tensor for _, tensor in calls.tensors_in(arguments)]
+            self._locate(given)
             self.outside.check(given, is_taken=True)
             calls.guard_inputs(self.memory, arguments, ())
             calls.keep_results(self.memory, func.name(), made)

@@ -24,6 +24,7 @@ from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.log import Log, Step, Version
 from graphlab.frontend.pytorch.memory import Memory, Region, Storage, is_followed, is_state
 from graphlab.frontend.pytorch.snapshots import MappedFiles, address_of, copy_of, have_same_bits
+from graphlab.ir.types import Array
 
 KERNEL = "a kernel outside PyTorch"
 
@@ -103,8 +104,8 @@ class Outside:
             return False  # NumPy refilled its own array, so the next read finds a new input.
         for region in stale:
             self.guard(region.version, region.mirror)
-            if region in mapped:
-                self._refuse(region.version)
+            if region in mapped:  # Which calls read it before the write is not known, so nothing meets this guard.
+                self._expect(region.version, np.empty(0))
         written = [region.extent for region in stale]
         if storage.history.origin == "uninitialized" and (was_exposed if is_taken else storage.is_exposed):
             unknown = (x for x in storage.wholes if not any(x.meets(region.extent) for region in storage.regions))
@@ -131,9 +132,8 @@ class Outside:
         for _, version in freed[bisect_left(freed, min(found), key=lambda item: item[0]) :]:
             self.guard(version, None)
 
-    def _refuse(self, version: Version) -> None:
-        """Which calls read it before the write is not known, so the replay stops at a guard that nothing meets."""
-        call = Call(VALUES, (), {"self": Window(0, 0, version.layout)}, (), expected=np.empty(0))
+    def _expect(self, version: Version, expected: Array | None) -> None:
+        call = Call(VALUES, (), {"self": Window(0, 0, version.layout)}, (), expected=expected)
         self.log.steps.append(Step(aten_operator("guard"), {"raw": True}, call, [version], [], self.log.place))
 
     def guard(self, version: Version, tensor: Tensor) -> None:
@@ -142,9 +142,7 @@ class Outside:
             self._guarded.add(version)
             tensor = version.kept.tensor if version.kept else tensor
             expected = None if tensor is None else (as_numpy if version.kept else to_numpy)(tensor)
-            expected = expected if expected is None else expected.reshape(version.layout.shape)
-            call = Call(VALUES, (), {"self": Window(0, 0, version.layout)}, (), expected=expected)
-            self.log.steps.append(Step(aten_operator("guard"), {"raw": True}, call, [version], [], self.log.place))
+            self._expect(version, expected if expected is None else expected.reshape(version.layout.shape))
             if version.layout.type.dtype.kind not in "biu":
                 self.log.taken.add(version)
 

@@ -61,7 +61,7 @@ class Places:
         frame: FrameType | None = sys._getframe(1)
         while frame:
             code = frame.f_code
-            if not code.co_filename.startswith(_HIDDEN):
+            if is_users(code):
                 stack.frames.append(frame)
                 if is_inside:
                     stack.site = stack.site or (code, frame.f_lasti)
