@@ -111,7 +111,7 @@ class LazySubject:
                 self._drop_varying(infer(self.graph, self._at_ordinary_sizes()))
 
     def _drop_varying(self, found: Inference) -> None:
-        inside = [node for holder in found.irregular for body in holder.bodies for node in body.graph.walk()]
+        inside = [node for holder in found.irregular for node in holder.inside()]
         for body in (body for node in (*found.irregular, *inside) for body in node.bodies):
             ports = zip(body.graph.leaves, body.ports, strict=False)
             self.varying.update(leaf for leaf, port in ports if port.role == "state")

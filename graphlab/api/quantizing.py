@@ -104,4 +104,4 @@ def _excluded(graph: Graph, item: Any) -> list[Node]:
     if isinstance(item, Node):
         item = next((node for node in lineage(item) if (owner := node.outputs[0].graph) and owner.root is graph), item)
     node = graph.node(item)
-    return [node, *(inner for body in node.bodies for inner in body.graph.walk())]
+    return [node, *node.inside()]

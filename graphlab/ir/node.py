@@ -205,6 +205,10 @@ class Node:
             arguments.insert(position, None)
         return arguments
 
+    def inside(self) -> list[Node]:
+        """The nodes of its bodies, at any depth."""
+        return [node for body in self.bodies for node in body.graph.walk()]
+
     def producing(self, outputs: Sequence[Value]) -> Node:
         """Finish making this node, as the producer of ``outputs``."""
         self.outputs = tuple(outputs)

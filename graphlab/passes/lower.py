@@ -241,7 +241,7 @@ class Lowering:
         """A plan of a body would not hand on the states that training updates."""
         trains = self.options.training
         if trains is None:
-            trains = any(inner.training for body in node.bodies for inner in body.graph.walk())
+            trains = any(inner.training for inner in node.inside())
         is_plain = not (node.operator.differentiates or node.operator.converts(node.attrs))
         return self.drives and is_plain and not trains
 

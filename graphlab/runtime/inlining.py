@@ -24,7 +24,7 @@ def locate(error: GraphlabError, node: Node, iteration: int | None) -> GraphlabE
 
 def can_inline(node: Node) -> bool:
     """After ``Doubtful`` the whole step starts over, so it must call none of the user's functions."""
-    is_core = all(inner.operator.dialect == "core" for body in node.bodies for inner in body.graph.walk())
+    is_core = all(inner.operator.dialect == "core" for inner in node.inside())
     return is_core and not any(value.type.dtype.kind in "OSU" for value in (*node.inputs, *node.outputs))
 
 

@@ -37,4 +37,4 @@ def _ahead(subject: Subject, debugger: Debugger) -> list[Node]:
     here = subject.numbers[position.node]
     if position.is_gradient:
         return subject.nodes[:here]
-    return subject.nodes[here + 1 + sum(1 for body in position.node.bodies for _ in body.graph.walk()) :]
+    return subject.nodes[here + 1 + len(position.node.inside()) :]

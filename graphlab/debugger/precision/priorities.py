@@ -48,7 +48,7 @@ def by_priority(hazards: Mapping[Range, str], graph: Graph, snapshot: Snapshot |
         elif row.node:
             harm = harms[row.value]
         else:
-            inner = (node for holder in row.value.consumers for body in holder.bodies for node in body.graph.walk())
+            inner = (node for holder in row.value.consumers for node in holder.inside())
             read = (value for reader in (*row.value.consumers, *inner) for value in reader.outputs)
             harm = max((harms.get(value, 0) for value in read), default=0)
         is_like_a_mask = harm < _NOTICEABLE and row.min < -float(float_limits(dtype).max) < -row.max

@@ -19,7 +19,7 @@ INTERPRETED = "the shapes inside it depend on data, or change between iterations
 
 
 def _with_contents(node: Node) -> list[Node]:
-    return [node, *(inner for body in node.bodies for inner in body.graph.walk())]
+    return [node, *node.inside()]
 
 
 def is_control(node: Node) -> bool:

@@ -80,7 +80,7 @@ def _measure(execution: Execution, holder: Node, planned: Collection[Node]) -> I
     weights = _weights_in(holder) if driven else set()
     fullest: dict[Value, TensorType] = {}
     inputs: dict[Node, list[TensorType]] = {}
-    inside = [node for body in holder.bodies for node in body.graph.walk()]
+    inside = holder.inside()
     generation = Generation.of(execution.plan.graph)
     prefixes: list[Iteration] = [()]
     if generation and holder.op == "Loop":  # It is at its fullest with the prompt, or with the longest cache.

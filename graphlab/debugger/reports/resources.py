@@ -220,7 +220,7 @@ class Resources(Displayable):
                     seen.add(value.constant)
                     yield Holder(name, "weights", value.type.nbytes, 0, self._end, node, value.type)
         for holder in filterfalse(driven.__contains__, self._interpreted):
-            for value in (value for inner in (holder, *_inside(holder)) for value in inner.inputs if holder.bodies):
+            for value in (value for inner in (holder, *holder.inside()) for value in inner.inputs if holder.bodies):
                 if value.constant and value.constant not in seen and value.type.size > SMALL:
                     seen.add(value.constant)
                     yield Holder(value.name, "weights", value.type.nbytes, 0, self._end, holder, value.type)
@@ -298,10 +298,6 @@ def _interpreted(plan: Plan, inputs: Any, stretches: Sequence[Stretch]) -> dict[
     execution = Execution.start(plan, feeds_for(plan.graph, inputs), plan.graph.stream or (0, 0))
     with execution.player.running():
         return {step.node: step for step in measure_interpreted(execution, last.interpreted, planned)}
-
-
-def _inside(holder: Node) -> Iterator[Node]:
-    return (node for body in holder.bodies for node in body.graph.walk())
 
 
 def grants_by_node(steps: Sequence[Step]) -> Mapping[Node, list[Grant]]:
