@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from graphlab.ir.records import Record
 
 if TYPE_CHECKING:
     from graphlab.backends.base import Call
@@ -75,8 +77,7 @@ class Track(NamedTuple):
         return Track(self.start + (self.stride if is_reverse else -self.stride), self.stride, False, first)
 
 
-@dataclass(frozen=True, eq=False)
-class Stages:
+class Stages(Record, eq=False):
     calls: Sequence[Call]
     pointers: Mapping[Value, Sequence[Pointer]] = field(default_factory=dict)
     """For the tensors that it reaches only by address, the ways to point it at another of the same layout."""

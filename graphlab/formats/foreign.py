@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
+from graphlab.ir.records import Record
 
-@dataclass(frozen=True)
-class _Format:
+
+class _Format(Record):
     suffixes: tuple[str, ...]
     signature: bytes
     """A pattern for the first bytes, which tells the format whatever the file is named."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array, TensorType
 
 SMALL = 4096
@@ -19,8 +19,7 @@ T = TypeVar("T")
 _literals: WeakValueDictionary[Hashable, Constant] = WeakValueDictionary()
 
 
-@dataclass(frozen=True, slots=True)
-class Recipe:
+class Recipe(Record):
     """How a constant follows from others: ``compute`` applies the core operator ``op`` to their arrays."""
 
     op: str

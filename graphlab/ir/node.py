@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from weakref import ref
 
 from graphlab.ir.constant import Constant
+from graphlab.ir.records import Record
 from graphlab.ir.source import Source
 from graphlab.ir.types import Dimension, DType, PartialType, TensorType
 
@@ -21,8 +22,7 @@ Attrs: TypeAlias = Mapping[str, Any]
 Side: TypeAlias = Literal["input", "output"]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Operator:
+class Operator(Record, eq=False, kw_only=True):
     """What a node does. ``graphlab.ops`` has the kinds that can run; a bare one is unknown, and only draws."""
 
     name: str
@@ -49,8 +49,7 @@ class Operator:
     """If its result is a table that a caller gets as a dictionary for each row: the keys of those."""
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
+class Origin(Record):
     """Says of a derived value that it equals one of the user's values, or the gradient of one."""
 
     value: Value
@@ -123,8 +122,7 @@ class Value:
         return f"<Value {self.name!r} {self._known()}>"
 
 
-@dataclass(frozen=True, slots=True)
-class Port:
+class Port(Record):
     """Where one input of a body gets its value.
 
     A ``slice`` is a row of the node's input number ``source``, and a ``captured`` value is that input whole.
@@ -137,8 +135,7 @@ class Port:
     update: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Body:
+class Body(Record):
     """A closed graph inside a node: a loop's step or condition, a branch, or the inside of a fused node.
 
     ``ports`` has an entry for each of the graph's inputs. ``results`` gives, for each output of the node, the

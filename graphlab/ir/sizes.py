@@ -10,10 +10,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
+
+from graphlab.ir.records import Record
 
 T = TypeVar("T")
 Monomial: TypeAlias = tuple[int, ...]
@@ -37,8 +38,7 @@ def give_up(reason: str) -> NoReturn:
     raise Unsizable(reason)
 
 
-@dataclass(frozen=True, slots=True)
-class Quotient:
+class Quotient(Record):
     """A symbol that is a division of earlier ones, rounded down."""
 
     dividend: Terms

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from graphlab.ir.copying import needed_nodes
@@ -11,6 +10,7 @@ from graphlab.ir.errors import ShapeError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Operator, Origin, Value
 from graphlab.ir.origins import blame
+from graphlab.ir.records import Record
 from graphlab.ir.types import kind_of
 from graphlab.ops.builder import Builder
 from graphlab.ops.registry import Primitive
@@ -141,8 +141,7 @@ def gradient_of(definition: Callable[..., Any]) -> Callable[..., Gradients]:
     return lambda grads, inputs, outputs, **attrs: vjp(lambda *xs: definition(*xs, **attrs), inputs)[1](grads)
 
 
-@dataclass(frozen=True)
-class Halves:
+class Halves(Record):
     """A body's forward and backward passes as two graphs.
 
     ``forward`` is the body again. ``backward`` takes the gradients of the seeded outputs and then the values of

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import Token
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 from graphlab.ir import limits
@@ -13,6 +13,7 @@ from graphlab.ir.constant import Constant
 from graphlab.ir.errors import ShapeError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Node, Origin, Phase, Value
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array, TensorType, is_half
 from graphlab.ops.folding import fold
 from graphlab.ops.registry import Primitive
@@ -27,8 +28,7 @@ class Irregular(Exception):
     """A body whose shapes depend on the iteration or its data, so that no one plan can serve it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Site:
+class Site(Record):
     """The call that is being composed. Every node emitted for it inherits these."""
 
     origin: tuple[Node, ...] = ()

@@ -10,7 +10,6 @@ A ``cond`` node reads ``(predicate, *captured)``, and both of its bodies read al
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +17,7 @@ import numpy as np
 from graphlab.ir import limits
 from graphlab.ir.errors import ShapeError
 from graphlab.ir.node import Body, Node, Port, Value
+from graphlab.ir.records import Record
 from graphlab.ir.types import TensorType
 from graphlab.ops.builder import Builder, Irregular
 from graphlab.ops.elementwise import where
@@ -34,8 +34,7 @@ Condition: TypeAlias = Callable[[Tensor, list[Tensor]], Tensor]
 COUNTER = TensorType((), np.int64)
 
 
-@dataclass(frozen=True)
-class Inliner:
+class Inliner(Record):
     """One of a node's bodies, as its composition gets it."""
 
     body: Body
@@ -49,15 +48,13 @@ class Inliner:
         return self.inline(arguments, counter)
 
 
-@dataclass(frozen=True)
-class LoopResult:
+class LoopResult(Record):
     stacked: list[Tensor]
     states: list[Tensor]
     trips: Tensor
 
 
-@dataclass(frozen=True)
-class LoopShape:
+class LoopShape(Record):
     """Where the parts of a core loop lie among its inputs and outputs."""
 
     data: slice

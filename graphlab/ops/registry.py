@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -12,8 +11,7 @@ from graphlab.ir.node import Operator
 from graphlab.ir.types import TensorType
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Primitive(Operator):
+class Primitive(Operator, eq=False, kw_only=True):
     """A core operator, or a user's own: a kernel, a type rule, a gradient and resource requests."""
 
     kernel: Callable[..., Any]
@@ -33,8 +31,7 @@ class Primitive(Operator):
     """It runs even if nothing reads its result."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Composite(Operator):
+class Composite(Operator, eq=False, kw_only=True):
     """A foreign operator, said once in core operators. Its types, gradient and kernels follow from that."""
 
     compose: Callable[..., Any]

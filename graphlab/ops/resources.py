@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from graphlab.ir.errors import InputError, OperatorError, ShapeError
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array, TensorType
 from graphlab.ops.registry import Primitive
 from graphlab.ops.stream import Generator, host_philox
@@ -59,8 +60,7 @@ class Context:
         return import_module(self.special_module)
 
 
-@dataclass(frozen=True)
-class Needs:
+class Needs(Record):
     """Requests with their sizes settled, and the form of declaration that gave them."""
 
     requests: tuple[Request, ...] = ()

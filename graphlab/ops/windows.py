@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from graphlab.ir.errors import ShapeError
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array, Shape
 
 Pads = tuple[tuple[int, int], ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Window:
+class Window(Record):
     """A window over the axes after batch and channel. ``pads`` has ``(before, after)`` for each of them."""
 
     size: Shape

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.origins import name_of, origin_of
+from graphlab.ir.records import Record
 
 _LONGEST_BRIDGE = 3
 _output_sets: WeakKeyDictionary[Graph, set[int]] = WeakKeyDictionary()
@@ -30,8 +31,7 @@ class Rules(Protocol):
     def against_feeder(self, feeder: Node, node: Node) -> str | None: ...
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(Record):
     """Up to ``most`` nodes in a row, each of which applies one of ``ops``."""
 
     ops: frozenset[str]
@@ -46,8 +46,7 @@ def up_to(most: int, *ops: str) -> Link:
     return Link(frozenset(ops), most)
 
 
-@dataclass(frozen=True)
-class Chain:
+class Chain(Record):
     """A node that applies one of ``heads``, and then whichever of the ``links`` follow it, in their order.
 
     One of the ``bridges`` joins only to reach a link beyond it. One of the ``feeders`` joins if a node of the chain is

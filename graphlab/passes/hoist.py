@@ -8,11 +8,11 @@ result, become one large product after it.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from graphlab.ir.copying import needed_nodes
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
+from graphlab.ir.records import Record
 from graphlab.ops.control import LOOP, LoopShape, loop
 from graphlab.ops.registry import Primitive
 from graphlab.ops.replay import Replay
@@ -37,8 +37,7 @@ class _Untagged(Replay):
         return value.constant is not None or value in self.tensors
 
 
-@dataclass(frozen=True)
-class _Sunk:
+class _Sunk(Record):
     """Output ``index`` of a loop: ``product`` stacked, or else summed and passed through the ``linear`` nodes."""
 
     index: int

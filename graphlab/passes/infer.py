@@ -7,7 +7,6 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from graphlab.ir.errors import GraphlabError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Node, Value
 from graphlab.ir.process import collector_paused
+from graphlab.ir.records import Record
 from graphlab.ir.types import PartialType, Shape, TensorType
 from graphlab.ops.registry import Composite
 from graphlab.passes.lower import Lowering, Options
@@ -22,8 +22,7 @@ from graphlab.passes.lower import Lowering, Options
 _FLOAT = np.dtype(np.float32)
 
 
-@dataclass(frozen=True)
-class Inference:
+class Inference(Record):
     """The types that could be found, bodies included, and the error of each top-level node that failed."""
 
     types: Mapping[Value, TensorType]

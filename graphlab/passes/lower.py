@@ -8,7 +8,7 @@ the stretch ends: it computes that value, and the remaining nodes are lowered on
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import TypeAlias
 
@@ -18,6 +18,7 @@ from graphlab.ir.constant import Constant
 from graphlab.ir.errors import GraphError, GraphlabError, ShapeError, UnsupportedError, as_graphlab_error
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Node, Origin, Value
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array, TensorType
 from graphlab.ops import core
 from graphlab.ops.builder import Builder, Irregular, Site
@@ -36,8 +37,7 @@ Known: TypeAlias = Mapping[Value, TensorType | Constant]
 Keys: TypeAlias = Callable[[int], Tensor]
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(Record):
     training: bool | None = None
     """``None`` leaves each node in the mode it was recorded in."""
     tolerant: bool = False
@@ -49,8 +49,7 @@ class Options:
     """For a body that is lowered by itself: the hidden inputs that give the iterations of the loops around it."""
 
 
-@dataclass(frozen=True)
-class Lowered:
+class Lowered(Record):
     """One stretch. Its graph reads ``inputs``, and gives ``results``, then ``updated``, then ``questions``.
 
     ``results`` are the outputs asked for and whatever the ``remaining`` nodes read; those that turned out to be

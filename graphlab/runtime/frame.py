@@ -6,7 +6,6 @@ import weakref
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -17,6 +16,7 @@ from graphlab.backends.stages import Pointer, Runner, Stages
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Value
 from graphlab.ir.origins import blame
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array, TensorType
 from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import call_kernel
@@ -26,8 +26,7 @@ if TYPE_CHECKING:
     from graphlab.runtime.inlining import Inlined
 
 
-@dataclass(frozen=True, slots=True)
-class Visit:
+class Visit(Record):
     """A step that is about to run. ``iteration`` has an index for each core loop around it, outermost first."""
 
     frame: Frame

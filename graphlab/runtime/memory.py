@@ -5,10 +5,10 @@ from __future__ import annotations
 import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from graphlab.ir.node import Value
+from graphlab.ir.records import Record
 from graphlab.ir.sizes import Size, Terms, terms_of
 from graphlab.ops.resources import aligned
 
@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     from graphlab.runtime.program import Step
 
 
-@dataclass(frozen=True, eq=False)
-class Block:
+class Block(Record, eq=False):
     """Bytes of the arena, held from step ``first`` to step ``last`` inclusive.
 
     One whose ``size`` is a ``Size`` lies in a second arena, which grows.
@@ -29,8 +28,7 @@ class Block:
     last: int
 
 
-@dataclass(frozen=True)
-class MemoryPlan:
+class MemoryPlan(Record):
     size: int
     tensors: Mapping[Value, Block]
     scratch: Mapping[int, Block]

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from graphlab.backends.base import Kernel, Strides
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.origins import origins_of
+from graphlab.ir.records import Record
 from graphlab.runtime.memory import MemoryPlan
 
 
-@dataclass(frozen=True, eq=False)
-class Step:
+class Step(Record, eq=False):
     """Core nodes that run as one call. A view has no kernel, and costs nothing."""
 
     nodes: tuple[Node, ...]
@@ -30,8 +29,7 @@ class Step:
         return origins_of(self.nodes)
 
 
-@dataclass(frozen=True, eq=False)
-class Program:
+class Program(Record, eq=False):
     """Immutable, and shared by every frame that runs it."""
 
     graph: Graph

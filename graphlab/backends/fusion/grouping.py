@@ -14,6 +14,7 @@ from graphlab.backends.base import Grouping
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
 from graphlab.ir.origins import name_of, operator_of
+from graphlab.ir.records import Record
 from graphlab.ir.types import Shape
 from graphlab.passes.chains import role_of
 
@@ -38,8 +39,7 @@ def row_axes(node: Node) -> frozenset[int]:
     return frozenset(axis - len(shape) for axis in axes if shape[axis] != 1)
 
 
-@dataclass(frozen=True)
-class _Rows:
+class _Rows(Record):
     """A shape, and the axes that a row lies along."""
 
     shape: Shape

@@ -9,7 +9,6 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -28,13 +27,13 @@ from graphlab.backends.native.tiles import (
 )
 from graphlab.backends.native.vectors import BOOL, FLOAT, Pointer, Vector
 from graphlab.backends.native.writer import Writer
+from graphlab.ir.records import Record
 from graphlab.ops.attention import ADDED
 
 BLOCK_ROWS = 24
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(Record):
     """All that the code depends on."""
 
     batch_axes: int

@@ -8,13 +8,13 @@ import mmap
 import os
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import llvmlite
 
 from graphlab.backends.native.compiler import machine_code
 from graphlab.backends.native.processor import Processor, processor
+from graphlab.ir.records import Record
 
 _FORMAT = 1
 """Raise it with any change to how a source becomes machine code."""
@@ -23,8 +23,7 @@ _loaded: dict[bytes, tuple[int, mmap.mmap]] = {}
 """For as long as the process lives, since running code may hold nothing but an address."""
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(Record):
     address: int
     slots: tuple[str, ...]
     """The names of the 64-bit numbers that it reads its arguments from, in order."""

@@ -7,7 +7,6 @@ block that does is listed several times, each with a share of its weights.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -19,6 +18,7 @@ from graphlab.backends.native.processor import Processor
 from graphlab.backends.native.threads import Team
 from graphlab.backends.native.vectors import INDEX, Vector
 from graphlab.backends.native.writer import Writer
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array, DType
 
 INT16, INT32 = np.dtype(np.int16), np.dtype(np.int32)
@@ -32,8 +32,7 @@ _COSTS = {2: 3, 1: 2}
 """The multiplications for a block that is so many words deep. The words' sums are added in 16 bits too."""
 
 
-@dataclass(frozen=True)
-class Blocks:
+class Blocks(Record):
     """A matrix as a list of blocks for each tile of columns."""
 
     target: Processor

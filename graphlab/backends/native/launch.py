@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -16,12 +15,12 @@ from graphlab.backends.native.threads import Header, Team, launcher_address, sha
 from graphlab.backends.stages import NativeCall, Pointer, Stages
 from graphlab.ir.errors import BackendError
 from graphlab.ir.node import Value
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array
 from graphlab.ops.resources import Needs
 
 
-@dataclass(frozen=True)
-class Scratch:
+class Scratch(Record):
     """So many bytes into the step's scratch space."""
 
     offset: int = 0
@@ -31,8 +30,7 @@ Argument: TypeAlias = "Value | Scratch | np.ndarray[Any, Any] | int"
 """The address of a tensor's first element, of scratch space or of an array that the launch holds; or a number."""
 
 
-@dataclass(frozen=True, eq=False)
-class Launch:
+class Launch(Record, eq=False):
     code: Code
     tasks: int
     team: Team

@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 import platform
 import sys
-from dataclasses import dataclass
 from functools import cache
 
 from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from graphlab.backends.base import Declined
+from graphlab.ir.records import Record
 
 
-@dataclass(frozen=True)
-class Processor:
+class Processor(Record):
     """A level of x86-64 rather than a model, so that machines which share a home folder share kernels too."""
 
     level: str

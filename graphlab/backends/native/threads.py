@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import cache
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 
 from graphlab.backends.native.vectors import INDEX, Pointer, Vector
 from graphlab.backends.native.writer import STATUS, Writer
+from graphlab.ir.records import Record
 from graphlab.ir.sizes import Size
 
 WORTH_THREADS = 32_768
@@ -25,8 +25,7 @@ class Header(IntEnum):
     CODE, TASKS, THREADS, STATUS, SHARE, PARALLEL, THREAD_NUMBER, THREAD_COUNT = range(8)
 
 
-@dataclass(frozen=True)
-class Team:
+class Team(Record):
     """Up to ``threads`` threads, and the addresses of the functions that start, number and count them."""
 
     threads: int = 1

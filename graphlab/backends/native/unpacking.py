@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from graphlab.backends.native.tiles import load_row, transposed_words
 from graphlab.backends.native.vectors import FLOAT, Pointer, Vector
 from graphlab.backends.native.writer import Writer
+from graphlab.ir.records import Record
 from graphlab.ir.types import DType
 
 BYTE = np.dtype(np.uint8)
@@ -19,8 +19,7 @@ LONGEST_RUN = 256
 _EXPONENT, _MANTISSA_BITS = 0x7F800000, 23
 
 
-@dataclass(frozen=True)
-class Levels:
+class Levels(Record):
     """Unsigned integers, with the first in a byte's lowest bits, that stand for ``(level - zero_point) * scale``.
 
     Scales and zero points lie as ``(columns, blocks)``. A block has ``2 ** block_shift`` weights.
@@ -59,8 +58,7 @@ class Levels:
                 yield raised - totals[place] if is_whole else raised - offset - zero_point
 
 
-@dataclass(frozen=True)
-class Storage:
+class Storage(Record):
     """All that a kernel's code depends on in its weights."""
 
     dtype: DType

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graphlab.backends.fusion.terms import Term
+from graphlab.ir.records import Record
 from graphlab.ir.types import DType, is_half
 
 if TYPE_CHECKING:
@@ -161,8 +161,7 @@ def alike(*vectors: Vector) -> list[Vector]:
     return [vector.spread(lanes) for vector in vectors]
 
 
-@dataclass(frozen=True)
-class Pointer:
+class Pointer(Record):
     """Adding to it counts in elements. Adding a vector gives an address for each lane.
 
     Memory holds booleans in bytes and narrow floats in 16 bits, which loads and stores convert.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -15,6 +14,7 @@ from graphlab.backends.native.vectors import FLOAT
 from graphlab.ir.constant import Constant
 from graphlab.ir.node import Value
 from graphlab.ir.pages import small_pages
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array, DType, is_half
 
 _SHORTEST_BLOCK = 16
@@ -24,8 +24,7 @@ _WHOLE = 62
 """The shift of a block that is as long as any column."""
 
 
-@dataclass(frozen=True)
-class Weights:
+class Weights(Record):
     storage: Storage
     arguments: Mapping[str, Argument]
     """What the kernels read."""

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
@@ -22,13 +21,13 @@ from graphlab.backends.native.code import Code, address_of
 from graphlab.backends.native.processor import Processor
 from graphlab.backends.native.vectors import FLOAT, INDEX, Pointer, Vector, type_name
 from graphlab.ir.process import numpy_silenced
+from graphlab.ir.records import Record
 from graphlab.ir.types import DType
 
 STATUS = np.dtype(np.int32)
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(Record):
     """What changes from one iteration to the next. LLVM keeps it in a register."""
 
     writer: Writer

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from graphlab.backends.base import Strides, dense_strides, is_dense
 from graphlab.backends.onednn.primitives import Descriptor
 from graphlab.ir.node import Value
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array, DType, Shape
 
 FLOAT = np.dtype(np.float32)
@@ -27,8 +28,7 @@ def _array_at(address: int, shape: Shape, strides: Strides, dtype: DType, owner:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Buffer:
+class Buffer(Record, eq=False):
     """``home`` is a value of the group, the number of a scratch request, or an array. Strides are in elements."""
 
     home: Value | int | Array

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +17,7 @@ from graphlab.backends.onednn.primitives import Descriptor, DnnlPrimitive, point
 from graphlab.backends.stages import Pointer, Stages
 from graphlab.ir.errors import BackendError
 from graphlab.ir.node import Value
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array, DType, Shape
 from graphlab.ops.resources import HOST, Needs
 
@@ -26,8 +27,7 @@ SMALL_COPY = 16_384
 Homes = Callable[[Buffer], Array]
 
 
-@dataclass(frozen=True)
-class _PrimitiveStage:
+class _PrimitiveStage(Record):
     primitive: DnnlPrimitive
     arguments: Mapping[int, Buffer]
     threads: int
@@ -41,8 +41,7 @@ class _PrimitiveStage:
         return calls
 
 
-@dataclass(frozen=True)
-class _ArrayStage:
+class _ArrayStage(Record):
     function: Callable[..., object]
     buffers: Sequence[Buffer]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -15,18 +14,17 @@ from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.codes import Algorithm, Argument
 from graphlab.backends.onednn.integers import Encoding
 from graphlab.ir.node import Node, Value
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array
 
 
-@dataclass(frozen=True)
-class Unary:
+class Unary(Record):
     algorithm: Algorithm
     alpha: float = 0.0
     beta: float = 0.0
 
 
-@dataclass(frozen=True)
-class Binary:
+class Binary(Record):
     """The result so far on the left, and ``operand``, which has the result's shape, on the right."""
 
     algorithm: Algorithm
@@ -182,8 +180,7 @@ def settle_operands(
     ]
 
 
-@dataclass(frozen=True)
-class PostOps:
+class PostOps(Record):
     entries: tuple[tuple[Any, ...], ...]
     arguments: Mapping[int, Buffer]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from graphlab.backends.native.threads import Team
 from graphlab.backends.onednn.library import library
 from graphlab.ir.constant import Constant, Recipe
 from graphlab.ir.node import Node
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array, DType
 from graphlab.ops.registry import CORE, Primitive
 from graphlab.ops.resources import HOST
@@ -30,8 +30,7 @@ def weight_bounds() -> tuple[int, int]:
     return (-128, 127) if library().has_vnni else (-64, 64)
 
 
-@dataclass(frozen=True)
-class Encoding:
+class Encoding(Record):
     """The numbers that an 8-bit tensor stands for: ``(level - zero_point) * scale``."""
 
     scale: float
@@ -49,8 +48,7 @@ class Encoding:
         return grid if is_usual and grid.dtype in BYTES and 1e-30 < grid.scale < 1e30 else None
 
 
-@dataclass(frozen=True)
-class IntegerWeights:
+class IntegerWeights(Record):
     """A constant that is ``(levels - zero_point) * scale``, rearranged by ``views``."""
 
     levels: Constant

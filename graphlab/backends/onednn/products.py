@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -28,6 +28,7 @@ from graphlab.backends.onednn.library import library
 from graphlab.backends.onednn.primitives import Attributes, Descriptor, DnnlPrimitive, first_optimized
 from graphlab.backends.onednn.weights import ConstantWeights, GivenWeights, VaryingWeights, Weights
 from graphlab.ir.node import Node, Value
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array, Shape
 
 INT8, UINT8, INT32 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int32)
@@ -36,8 +37,7 @@ _LARGEST_REGROUPED = 2.0**16
 """A larger factor might overflow the weights, and a larger bias may be there to round the sum."""
 
 
-@dataclass(frozen=True)
-class Product:
+class Product(Record):
     """A chain's head, as its primitive sees it."""
 
     node: Node

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from graphlab.backends.onednn.integers import REARRANGEMENTS, Encoding, against_int8
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Origin, Value
+from graphlab.ir.records import Record
 from graphlab.ops import core
 from graphlab.ops.builder import Site, current_site
 from graphlab.ops.replay import Replay
@@ -18,8 +18,7 @@ _ORDER_ONLY = (*REARRANGEMENTS, "slice", "max_pool")
 """These choose among elements, so they give the same on levels as on the numbers that those stand for."""
 
 
-@dataclass(frozen=True)
-class _Levels:
+class _Levels(Record):
     tensor: Tensor
     grid: Encoding
     site: Site

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from graphlab.backends.onednn.primitives import PLAIN, Attributes, Descriptor, D
 from graphlab.backends.stages import Stages
 from graphlab.ir.constant import Constant
 from graphlab.ir.pages import small_pages
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array, DType, Shape
 
 _FORMS_KEPT = 4
@@ -27,15 +28,13 @@ Create = Callable[[Descriptor], DnnlPrimitive]
 """Makes the primitive, given a descriptor of its weights."""
 
 
-@dataclass(frozen=True)
-class _Packed:
+class _Packed(Record):
     variant: Hashable
     implementation: str
     buffer: Buffer
 
 
-@dataclass(frozen=True)
-class ConstantWeights:
+class ConstantWeights(Record):
     """``arrange`` turns the constant's array into one of oneDNN's ``shape`` and ``dtype``.
 
     Weights of one constant with equal ``variant`` must arrange to equal arrays.
@@ -108,8 +107,7 @@ def _primitive_for(packed: _Packed, best: DnnlPrimitive, create: Create) -> Dnnl
     return primitive if primitive.implementation == packed.implementation else None
 
 
-@dataclass(frozen=True)
-class VaryingWeights:
+class VaryingWeights(Record):
     """Weights that are known only when the plan runs, in oneDNN's shape."""
 
     buffer: Buffer
@@ -125,8 +123,7 @@ class VaryingWeights:
         return primitive, builder.convert(source, builder.blocked(layout), "weights")
 
 
-@dataclass(frozen=True)
-class GivenWeights:
+class GivenWeights(Record):
     """Weights that the primitive reads as they lie."""
 
     buffer: Buffer

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -15,8 +14,7 @@ from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import Context
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Aten(Primitive):
+class Aten(Primitive, eq=False, kw_only=True):
     """``target`` is the name of one of ``torch.ops.aten``, or the very operator of another library."""
 
     target: Any

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -15,6 +14,7 @@ from graphlab.dialects.mxnet.registry import MxnetOperator, Settings, mxnet_op
 from graphlab.ir import limits
 from graphlab.ir.errors import OperatorError, ShapeError
 from graphlab.ir.node import Node
+from graphlab.ir.records import Record
 from graphlab.ir.types import Shape, TensorType
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
@@ -22,8 +22,7 @@ from graphlab.ops.core import Tensor
 _GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
 
 
-@dataclass(frozen=True)
-class _Stack:
+class _Stack(Record):
     """The sizes of a stack of layers. It has a cell for each layer and direction."""
 
     mode: str

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar, get_type_hints
@@ -32,8 +32,7 @@ HINTS = frozenset(
 """Attributes that only tune MXNet's own kernels, or repeat what the node shows. Any operator may be given them."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class MxnetOperator(Composite):
+class MxnetOperator(Composite, eq=False, kw_only=True):
     """One spelling of an MXNet operator. A node's inputs are those that ``input_names`` lists, in that order."""
 
     compose: Callable[..., Any] = field(init=False)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -26,8 +25,7 @@ _HINTS = ("copy", "device", "kind", "like", "optimize", "out", "stable", "subok"
 """Keywords that say how to compute a result, and not what it is."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class NumpyFunction(Composite):
+class NumpyFunction(Composite, eq=False, kw_only=True):
     """One of NumPy's functions."""
 
     signature: inspect.Signature

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphlab.ir.errors import ShapeError
+from graphlab.ir.records import Record
 from graphlab.ir.types import is_float
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
@@ -58,8 +58,7 @@ def split_index(key: Any, is_tensor: Callable[[Any], bool]) -> tuple[Spec, list[
     return tuple(map(encode, key if isinstance(key, tuple) else (key,))), tensors
 
 
-@dataclass(frozen=True)
-class _Selection:
+class _Selection(Record):
     """A key as a slice of each axis, and then index tensors for some of them."""
 
     shape: tuple[int, ...]

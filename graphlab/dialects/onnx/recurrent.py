@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from graphlab.dialects.onnx.arithmetic import ACTIVATIONS
 from graphlab.dialects.onnx.definition import one_of, onnx_op
 from graphlab.ir.errors import OperatorError, ShapeError
+from graphlab.ir.records import Record
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
@@ -25,8 +25,7 @@ _TAKE_BETA = {"affine", "scaledtanh", "hardsigmoid"}
 _TAKE_ALPHA = _TAKE_BETA | {"leakyrelu", "thresholdedrelu", "elu"}
 
 
-@dataclass(frozen=True)
-class Direction:
+class Direction(Record):
     """One direction's recurrent weights, as ``(hidden, gates * hidden)``, and what else its cell needs."""
 
     weight: Tensor

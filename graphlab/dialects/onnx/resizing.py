@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,13 +11,13 @@ import numpy as np
 
 from graphlab.dialects.onnx.definition import NEWEST, floating, integers, one_of, onnx_op
 from graphlab.ir.errors import OperatorError, ShapeError
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array, is_float
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
 
 
-@dataclass(frozen=True)
-class Stretching:
+class Stretching(Record):
     """One axis going from ``old`` to ``new`` elements, over the part from ``start`` to ``end``."""
 
     old: int

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from graphlab.dialects.onnx.definition import one_of
 from graphlab.ir.errors import OperatorError
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array
 
 _MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ", "BRANCH_MEMBER", "LEAF")
@@ -20,8 +20,7 @@ _HOLDS = np.array([[1, 1, 0, 0], [1, 0, 0, 0], [0, 1, 1, 0], [0, 0, 1, 0], [0, 1
 """For each mode, whether its test holds of a feature that is below the threshold, equal to it, above it, or NaN."""
 
 
-@dataclass(frozen=True)
-class Forest:
+class Forest(Record):
     """The vertices of all the trees, numbered together. Both ways from a leaf lead back to it.
 
     A vertex has its ``ids`` from the file. A leaf gives ``weights[i]`` to ``targets[i]`` where it is ``leaves[i]``.
