@@ -8,6 +8,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache, partial, wraps
@@ -17,6 +18,8 @@ import numpy as np
 
 P = ParamSpec("P")
 T = TypeVar("T")
+IMPORTED_NS = time.time_ns()
+"""When graphlab began to load its core. A file that has changed since may not be the one that runs."""
 _blas_before: dict[Any, int] = {}
 
 

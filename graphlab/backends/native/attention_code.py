@@ -9,12 +9,12 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 
 import numpy as np
 
 from graphlab.backends.native.code import Code
 from graphlab.backends.native.functions import exp_of_nonpositive
+from graphlab.backends.native.index import cached_code
 from graphlab.backends.native.processor import Processor
 from graphlab.backends.native.tiles import (
     VECTORS,
@@ -42,7 +42,7 @@ class Form(Record):
     clears_nan: bool
 
 
-@cache
+@cached_code
 def attention_code(target: Processor, form: Form) -> Code:
     return _Attention(target, form).write()
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 
 from graphlab.backends.native.code import Code
+from graphlab.backends.native.index import cached_code
 from graphlab.backends.native.processor import Processor
 from graphlab.backends.native.tiles import rounded_up
 from graphlab.backends.native.unpacking import BYTE, Levels, Storage
@@ -24,7 +24,7 @@ _HUGE = 2.0**100
 """Such a number times a level could overflow before a small scale is applied, so NumPy takes over."""
 
 
-@cache
+@cached_code
 def dot_products(target: Processor, storage: Storage, rows: int) -> Code:
     """Each thread needs scratch space for the rows, rounded up to ``LONGEST_RUN``."""
     return _Dots(target.lanes, storage, rows).write()

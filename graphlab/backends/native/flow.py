@@ -5,11 +5,12 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from enum import IntEnum
-from functools import cache
 
 import numpy as np
 
+from graphlab.backends.native.code import Code
 from graphlab.backends.native.functions import library_address
+from graphlab.backends.native.index import cached_code
 from graphlab.backends.native.processor import BASELINE
 from graphlab.backends.native.vectors import INDEX
 from graphlab.backends.native.writer import STATUS, Writer
@@ -33,8 +34,8 @@ class _Loop(IntEnum):
     TRIPS, COUNTER, LIMIT, LENGTH, IS_REVERSE, POINTERS = range(6)
 
 
-@cache
-def _copy_address() -> int:
+@cached_code
+def _copy_code() -> Code:
     writer = Writer()
     target, source, move, run, lines, count = ((writer.arguments + int(slot)).load() for slot in _Copy)
     axes = writer.arguments + len(_Copy)
@@ -54,18 +55,18 @@ def _copy_address() -> int:
                 writer.pointer(to.get() + index * target_step, f"u{width}").store(element)
         with writer.when((run > widths[-1]) | (run & (run - 1)).not_equal(0)), writer.loop(0, length) as index:
             writer.call(move, STATUS, to.get() + index * target_step, start.get() + index * source_step, run)
-    return writer.finish(BASELINE).address
+    return writer.finish(BASELINE)
 
 
-@cache
-def _is_false_address() -> int:
+@cached_code
+def _is_false_code() -> Code:
     writer = Writer()
     writer.leave(writer.arguments.view(np.uint8).load().equal(0))
-    return writer.finish(BASELINE).address
+    return writer.finish(BASELINE)
 
 
-@cache
-def _next_address() -> int:
+@cached_code
+def _next_code() -> Code:
     writer = Writer()
     trips, counter, limit, length, is_reverse, count = ((writer.arguments + int(slot)).load() for slot in _Loop)
     done, total = writer.pointer(trips, INDEX).load() + 1, writer.pointer(limit, INDEX).load().at_most(length)
@@ -84,7 +85,7 @@ def _next_address() -> int:
         with writer.when(setter.not_equal(0) & (done < total)):
             writer.call(setter, STATUS, target, address)
     writer.leave(done >= total)
-    return writer.finish(BASELINE).address
+    return writer.finish(BASELINE)
 
 
 class FlowCall(NativeCall):
@@ -111,13 +112,13 @@ class Flow:
         header = target.ctypes.data, source.ctypes.data, library_address("memmove"), run, lines, len(axes)
         block = np.array([*header, *(number for axis in axes for number in axis)], np.int64)
         address = block.ctypes.data
-        call = FlowCall(_copy_address(), address, owned=(block, target, source))
+        call = FlowCall(_copy_code().address, address, owned=(block, target, source))
         return call, Pointer(address + _Copy.TARGET * block.itemsize), Pointer(address + _Copy.SOURCE * block.itemsize)
 
     def jump(self, by: int, unless: Array | None = None) -> NativeCall:
         """``unless`` holds a boolean."""
         unless = _FALSE if unless is None else unless
-        return FlowCall(_is_false_address(), unless.ctypes.data, jump=by, owned=unless)
+        return FlowCall(_is_false_code().address, unless.ctypes.data, jump=by, owned=unless)
 
     def next_iteration(
         self,
@@ -135,7 +136,7 @@ class Flow:
         for pointer, track in pointed:
             slots += *pointer, *track
         block = np.array(slots, np.int64)
-        return FlowCall(_next_address(), block.ctypes.data, jump=exit_by, owned=(block, limit))
+        return FlowCall(_next_code().address, block.ctypes.data, jump=exit_by, owned=(block, limit))
 
     def point(self, pointer: Pointer, array: Array) -> None:
         address = array.ctypes.data + pointer.offset

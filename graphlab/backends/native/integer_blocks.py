@@ -7,12 +7,11 @@ block that does is listed several times, each with a share of its weights.
 
 from __future__ import annotations
 
-from functools import cache
-
 import numpy as np
 
 from graphlab.backends.base import Backend
 from graphlab.backends.native.code import Code
+from graphlab.backends.native.index import cached_code
 from graphlab.backends.native.launch import Argument, Launch, bind_launches
 from graphlab.backends.native.processor import Processor
 from graphlab.backends.native.threads import Team
@@ -100,7 +99,7 @@ def _shares(rows: list[Vector]) -> list[Vector]:
     return shares
 
 
-@cache
+@cached_code
 def _code(target: Processor, dtype: DType, words: int, is_packing: bool) -> Code:
     """A task is a tile, whose blocks it packs or counts. The last moves up until it fits, and begins with zeros."""
     writer, width, height = Writer(), VECTORS * target.lanes, words * WORD

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from functools import cache
-
 import numpy as np
 
 from graphlab.backends.native.code import Code
+from graphlab.backends.native.index import cached_code
 from graphlab.backends.native.integer_blocks import INT16, INT32, VECTORS, WORD, Blocks
 from graphlab.backends.native.launch import Argument, Launch
 from graphlab.backends.native.processor import Processor
@@ -49,7 +48,7 @@ def _products(levels: list[Vector], weights: list[Vector]) -> Vector:
     return writer.intrinsic(of_halves, INT32, lanes, sum(pairs[1:], pairs[0]), pairs[0].literal(1))
 
 
-@cache
+@cached_code
 def _code(target: Processor, words: int, dtype: DType, height: int) -> Code:
     """A task is a tile of columns, for up to ``_BLOCK_ROWS`` rows. Signed levels are shifted to unsigned ones."""
     writer, lanes, is_signed = Writer(), target.lanes, dtype == np.int8

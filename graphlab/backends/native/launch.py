@@ -11,7 +11,7 @@ import numpy as np
 from graphlab.backends.base import Doubtful, Group, Kernel, Strides, row_major
 from graphlab.backends.native.code import Code
 from graphlab.backends.native.functions import LIBRARY, library_address
-from graphlab.backends.native.threads import Header, Team, launcher_address, share_address
+from graphlab.backends.native.threads import Header, Team, launcher_code, share_code
 from graphlab.backends.stages import NativeCall, Pointer, Stages
 from graphlab.ir.errors import BackendError
 from graphlab.ir.node import Value
@@ -40,7 +40,7 @@ class Launch(Record, eq=False):
     @property
     def slots(self) -> list[Argument]:
         """What its block of 64-bit numbers is filled with."""
-        header = self.code.address, self.tasks, self.team.threads, 0, share_address(), *self.team.functions
+        header = self.code.address, self.tasks, self.team.threads, 0, share_code().address, *self.team.functions
         assert len(header) == len(Header)
         given = (
             library_address(name) if name.startswith(LIBRARY) else self.arguments[name] for name in self.code.slots
@@ -55,7 +55,7 @@ class BoundLaunch(NativeCall):
 
     def __init__(self, block: Array) -> None:
         self.block, self.address = block, block.ctypes.data
-        super().__init__(launcher_address(), self.address, failure=Doubtful)
+        super().__init__(launcher_code().address, self.address, failure=Doubtful)
 
 
 def bind_launches(launches: Sequence[Launch], arrays: Mapping[Value, Array], scratch: Array) -> Stages:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from operator import add, mul
 from typing import Literal, NamedTuple
 
@@ -14,6 +14,7 @@ from graphlab.backends.fusion.formulas import FORMULAS
 from graphlab.backends.fusion.grouping import REDUCTIONS
 from graphlab.backends.native.code import Code
 from graphlab.backends.native.expressions import Expression
+from graphlab.backends.native.index import cached_code
 from graphlab.backends.native.vectors import FLOAT, Pointer, Vector
 from graphlab.backends.native.writer import Variable, Writer
 from graphlab.ir.types import DType
@@ -46,7 +47,7 @@ class Nest(NamedTuple):
     """Sums of float32 are then taken in float64."""
 
 
-@cache
+@cached_code
 def code_for(nest: Nest) -> Code:
     return _NestWriter(nest).write()
 

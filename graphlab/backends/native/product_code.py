@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 
 from graphlab.backends.native.code import Code
+from graphlab.backends.native.index import cached_code
 from graphlab.backends.native.processor import Processor
 from graphlab.backends.native.tiles import (
     LINE,
@@ -80,7 +80,7 @@ class _Product:
                 )
 
 
-@cache
+@cached_code
 def partial_sums(target: Processor, storage: Storage, rows: int) -> Code:
     """For a few rows, and weights that lie row by row. Threads share the depth, in a fixed number of ``parts``.
 
@@ -120,7 +120,7 @@ def partial_sums(target: Processor, storage: Storage, rows: int) -> Code:
     return writer.finish()
 
 
-@cache
+@cached_code
 def total_sums(target: Processor) -> Code:
     """Adds up what ``partial_sums`` has left."""
     product = _Product(target, Storage(FLOAT, False))
@@ -153,7 +153,7 @@ def _even_part(whole: Vector, most: Vector | int, multiple: int) -> Vector:
     return rounded_up((whole + parts - 1) / parts, multiple)
 
 
-@cache
+@cached_code
 def many_rows(target: Processor, storage: Storage) -> Code:
     """While a panel is multiplied, the next is fetched. Weights that are not in panels are unpacked on the stack."""
     product = _Product(target, storage)

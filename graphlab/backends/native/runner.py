@@ -9,7 +9,7 @@ import numpy as np
 from graphlab.backends.base import Call
 from graphlab.backends.native.flow import FlowCall
 from graphlab.backends.native.launch import BoundLaunch
-from graphlab.backends.native.walking import Column, Kind, State, crew_address, walk_address
+from graphlab.backends.native.walking import Column, Kind, State, crew_code, walk_code
 from graphlab.backends.stages import NativeCall, Runner, c_function
 
 _KINDS: dict[type, int] = {BoundLaunch: int(Kind.LAUNCH), FlowCall: int(Kind.SERIAL)}
@@ -28,7 +28,7 @@ class NativeRunner(Runner):
         self._table, state = np.array(list(map(_row, calls)), np.int64), np.zeros(State.SIZE, np.int64)
         state[State.TABLE] = self._table.ctypes.data
         self._state, self._address = state.data, state.ctypes.data
-        self._walk, self._crew = c_function(walk_address()), crew_address()
+        self._walk, self._crew = c_function(walk_code().address), crew_code().address
 
     def run(self, start: int, stop: int) -> None:
         calls, position = self.calls, start

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 from enum import IntEnum
-from functools import cache
 from typing import Any
 
 import numpy as np
 
+from graphlab.backends.native.code import Code
+from graphlab.backends.native.index import cached_code
 from graphlab.backends.native.vectors import INDEX, Pointer, Vector
 from graphlab.backends.native.writer import STATUS, Writer
 from graphlab.ir.records import Record
@@ -66,8 +67,8 @@ def _run_tasks(writer: Writer, block: Pointer, first: Vector, last: Vector, thre
     return status
 
 
-@cache
-def share_address() -> int:
+@cached_code
+def share_code() -> Code:
     """What each thread runs. It always gets the same tasks, whose weights may then stay in its core's cache."""
     writer = Writer()
     block = writer.arguments
@@ -78,12 +79,12 @@ def share_address() -> int:
     status = _run_tasks(writer, block, tasks * thread / threads, tasks * (thread + 1) / threads, thread)
     with writer.when(status.not_equal(0)):
         (block + Header.STATUS).store(status.astype(INDEX))
-    return writer.finish().address
+    return writer.finish()
 
 
-@cache
-def launcher_address() -> int:
-    """Of ``int launch(int64 *block)``, which gives the status."""
+@cached_code
+def launcher_code() -> Code:
+    """``int launch(int64 *block)``, which gives the status."""
     writer = Writer()
     block, zero = writer.arguments, writer.constant(0)
     tasks, threads = (block + Header.TASKS).load(), (block + Header.THREADS).load()
@@ -92,4 +93,4 @@ def launcher_address() -> int:
     (block + Header.STATUS).store(zero)
     writer.call((block + Header.PARALLEL).load(), STATUS, (block + Header.SHARE).load(), block, threads, zero)
     writer.leave((block + Header.STATUS).load())
-    return writer.finish().address
+    return writer.finish()

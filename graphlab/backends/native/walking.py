@@ -10,10 +10,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
-from functools import cache
 
 import numpy as np
 
+from graphlab.backends.native.code import Code
+from graphlab.backends.native.index import cached_code
 from graphlab.backends.native.processor import BASELINE
 from graphlab.backends.native.threads import Header
 from graphlab.backends.native.vectors import BOOL, INDEX, Pointer, Vector
@@ -170,19 +171,19 @@ def _follow(walk: _Walk) -> None:
             walk.pause()
 
 
-@cache
-def crew_address() -> int:
-    """Of what each thread runs."""
+@cached_code
+def crew_code() -> Code:
+    """What each thread runs."""
     walk = _Leader()
     with walk.writer.when(walk.call(Header.THREAD_NUMBER) > 0):
         _follow(walk)
     walk.lead()
-    return walk.writer.finish(BASELINE).address
+    return walk.writer.finish(BASELINE)
 
 
-@cache
-def walk_address() -> int:
-    """Of ``int walk(int64 *state, int64 start, int64 stop, void *crew)``, which gives the position that it reached.
+@cached_code
+def walk_code() -> Code:
+    """``int walk(int64 *state, int64 start, int64 stop, void *crew)``, which gives the position that it reached.
     If ``STATUS`` is not zero, the call there has failed."""
     walk = _Walk()
     writer = walk.writer
@@ -198,4 +199,4 @@ def walk_address() -> int:
         walk.leave_if(walk.get(State.STATUS).not_equal(0))
         with writer.when(walk.get(State.IS_UNFINISHED).not_equal(0)):
             walk.settle((walk.posted_block() + Header.STATUS).load())
-    return writer.finish(BASELINE).address
+    return writer.finish(BASELINE)

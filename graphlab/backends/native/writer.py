@@ -17,7 +17,7 @@ from itertools import count
 import numpy as np
 from numpy.typing import DTypeLike
 
-from graphlab.backends.native.code import Code, address_of
+from graphlab.backends.native.code import Code, compiled
 from graphlab.backends.native.processor import Processor
 from graphlab.backends.native.vectors import FLOAT, INDEX, Pointer, Vector, type_name
 from graphlab.ir.process import numpy_silenced
@@ -160,4 +160,4 @@ class Writer:
         return "\n".join([head, *self._entry, *self._lines, "ret i32 0", "}"])
 
     def finish(self, target: Processor | None = None) -> Code:
-        return Code(address_of(self.source(), target), tuple(self.slots))
+        return compiled(self.source(), self.slots, target)

@@ -11,6 +11,8 @@ from functools import cache
 import numpy as np
 
 from graphlab.backends.base import Doubtful
+from graphlab.backends.native.code import Code
+from graphlab.backends.native.index import cached_code
 from graphlab.backends.native.processor import BASELINE, has_baseline
 from graphlab.backends.native.threads import take_invalid_flag
 from graphlab.backends.native.writer import STATUS, Writer
@@ -23,18 +25,18 @@ def can_notice() -> bool:
     return has_baseline() and hasattr(library().c, "GOMP_parallel")
 
 
-@cache
-def _move_flag_address() -> int:
-    """Of ``void move_flag(int64 *raised)``, which each thread runs."""
+@cached_code
+def _move_flag_code() -> Code:
+    """``void move_flag(int64 *raised)``, which each thread runs."""
     writer = Writer()
     with writer.when(take_invalid_flag(writer)):
         writer.arguments.store(writer.constant(1))
-    return writer.finish(BASELINE).address
+    return writer.finish(BASELINE)
 
 
-@cache
-def _gather_address() -> int:
-    """Of ``int gather(void *move_flag, void *parallel, int64 threads)``."""
+@cached_code
+def _gather_code() -> Code:
+    """``int gather(void *move_flag, void *parallel, int64 threads)``."""
     writer = Writer()
     raised, zero = writer.local(np.int64, 1), writer.constant(0)
     with writer.when(writer.last < 2):
@@ -42,7 +44,7 @@ def _gather_address() -> int:
     raised.store(zero)
     writer.call(writer.first, STATUS, writer.arguments, raised, writer.last, zero)
     writer.leave(raised.load())
-    return writer.finish(BASELINE).address
+    return writer.finish(BASELINE)
 
 
 @cache
@@ -50,5 +52,5 @@ def flag_checks(threads: int) -> tuple[NativeCall, ...]:
     """The calls that clear the flags of so many threads, and raise ``Doubtful`` if one of them was raised."""
     if not can_notice():
         return ()
-    arguments = _move_flag_address(), library().address("GOMP_parallel"), threads
-    return (NativeCall(_gather_address(), *arguments, failure=Doubtful),)
+    arguments = _move_flag_code().address, library().address("GOMP_parallel"), threads
+    return (NativeCall(_gather_code().address, *arguments, failure=Doubtful),)
