@@ -59,13 +59,13 @@ def torch_minilm():
     return AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
 
 
-def _export_classifier(module, path: Path, optimize: bool = False) -> None:
+def export_classifier(module, path: Path, optimize: bool = False) -> None:
     """By default the exporter's optimiser stays off, so that each engine has the batch norms to fuse."""
     import torch
 
     torch.onnx.export(
         module,
-        (torch.from_numpy(images(2)["pixel_values"]),),
+        (torch.from_numpy(images(2)["pixel_values"]).to(module.dtype),),
         path,
         input_names=["pixel_values"],
         output_names=["logits"],
@@ -78,22 +78,22 @@ def _export_classifier(module, path: Path, optimize: bool = False) -> None:
 
 @cached
 def resnet50(path: Path) -> None:
-    _export_classifier(torch_resnet50(), path)
+    export_classifier(torch_resnet50(), path)
 
 
 @cached
 def resnet50_folded(path: Path) -> None:
-    _export_classifier(torch_resnet50(), path, optimize=True)
+    export_classifier(torch_resnet50(), path, optimize=True)
 
 
 @cached
 def mobilenet_v2(path: Path) -> None:
-    _export_classifier(torch_mobilenet_v2(), path)
+    export_classifier(torch_mobilenet_v2(), path)
 
 
 @cached
 def mobilenet_v2_folded(path: Path) -> None:
-    _export_classifier(torch_mobilenet_v2(), path, optimize=True)
+    export_classifier(torch_mobilenet_v2(), path, optimize=True)
 
 
 def minilm() -> Path:
@@ -111,7 +111,7 @@ def t5_tokens(batch: int) -> dict[str, np.ndarray]:
     return {name: array for name, array in tokens(batch).items() if name != "token_type_ids"}
 
 
-def _export_encoder(module, inputs: dict[str, np.ndarray], path: Path) -> None:
+def export_encoder(module, inputs: dict[str, np.ndarray], path: Path) -> None:
     """With the exporter's default settings, for these shapes."""
     import torch
 
@@ -131,14 +131,14 @@ def _export_encoder(module, inputs: dict[str, np.ndarray], path: Path) -> None:
 def dinov2(path: Path) -> None:
     from transformers import AutoModel
 
-    _export_encoder(AutoModel.from_pretrained("facebook/dinov2-small"), images(1), path)
+    export_encoder(AutoModel.from_pretrained("facebook/dinov2-small"), images(1), path)
 
 
 @cached
 def t5_encoder(path: Path) -> None:
     from transformers import T5EncoderModel
 
-    _export_encoder(
+    export_encoder(
         T5EncoderModel.from_pretrained("google-t5/t5-small", attn_implementation="eager"), t5_tokens(1), path
     )
 
@@ -147,7 +147,7 @@ def t5_encoder(path: Path) -> None:
 def whisper_encoder(path: Path) -> None:
     from transformers import WhisperModel
 
-    _export_encoder(WhisperModel.from_pretrained("openai/whisper-tiny").encoder, speech(1), path)
+    export_encoder(WhisperModel.from_pretrained("openai/whisper-tiny").encoder, speech(1), path)
 
 
 def minilm_quantized() -> Path:
@@ -259,15 +259,15 @@ SMOLLM2_DECODER = Decoder(SMOLLM2, layers=30, cached_heads=3)
 DISTILGPT2_DECODER = Decoder("distilbert/distilgpt2", layers=6, cached_heads=12)
 
 
-def _export_decoder(decoder: Decoder, path: Path) -> None:
-    """The outputs are the logits, and then the longer cache in the order of the inputs."""
+def export_decoder(decoder: Decoder, path: Path, module=None) -> None:
+    """The trained model, or ``module``. The outputs are the logits, and the longer cache in the order of the inputs."""
     import torch
     from transformers import AutoModelForCausalLM, DynamicCache
 
     class Step(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.model = AutoModelForCausalLM.from_pretrained(decoder.repository, dtype=torch.float32)
+            self.model = module or AutoModelForCausalLM.from_pretrained(decoder.repository, dtype=torch.float32)
 
         def forward(self, input_ids, attention_mask, position_ids, past):
             cache = DynamicCache()
@@ -293,12 +293,12 @@ def _export_decoder(decoder: Decoder, path: Path) -> None:
 
 @cached
 def smollm2_decoder(path: Path) -> None:
-    _export_decoder(SMOLLM2_DECODER, path)
+    export_decoder(SMOLLM2_DECODER, path)
 
 
 @cached
 def distilgpt2_decoder(path: Path) -> None:
-    _export_decoder(DISTILGPT2_DECODER, path)
+    export_decoder(DISTILGPT2_DECODER, path)
 
 
 @cached

@@ -46,7 +46,7 @@ def _pytorch_step(loss_of: Callable, x: np.ndarray, arrays: Sequence[np.ndarray]
         optimizer.zero_grad()
         loss_of(data, parameters).backward()
         optimizer.step()
-        return parameters[0].grad.numpy()
+        return parameters[0].grad.cpu().numpy()
 
     return step
 

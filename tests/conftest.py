@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 
@@ -8,9 +9,9 @@ from graphlab import backends
 from graphlab.ir.errors import BackendError
 
 
-@pytest.fixture(params=["numpy", "onednn"])
+@pytest.fixture(params=os.environ.get("GRAPHLAB_TEST_BACKENDS", "numpy onednn").split())
 def backend(request, monkeypatch):
-    """The name of each CPU backend in turn, which is also made the default."""
+    """The name of each CPU backend in turn, which is also made the default. ``.ci/gpu`` asks for CuPy instead."""
     try:
         backends.get_backend(request.param)
     except BackendError as error:
