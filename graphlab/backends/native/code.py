@@ -5,21 +5,17 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import mmap
-import os
-import threading
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 
 import llvmlite
 
+from graphlab.backends.kernel_cache import read_entry, write_entry
 from graphlab.backends.native.compiler import machine_code
 from graphlab.backends.native.processor import Processor, processor
 from graphlab.ir.records import Record
 
 _FORMAT = 1
 """Raise it with any change to how a source becomes machine code."""
-KEY_BYTES = 32
 _loaded: dict[bytes, tuple[int, mmap.mmap]] = {}
 """For as long as the process lives, since running code may hold nothing but an address."""
 
@@ -30,12 +26,6 @@ class Code(Record):
     """The names of the 64-bit numbers that it reads its arguments from, in order."""
     key: bytes
     """A digest of its source and its target."""
-
-
-def cache_folder() -> Path:
-    from platformdirs import user_cache_path
-
-    return Path(os.environ.get("GRAPHLAB_CACHE") or user_cache_path("graphlab"), "kernels")
 
 
 def compiled(source: str, slots: Sequence[str], target: Processor | None = None) -> Code:
@@ -58,33 +48,6 @@ def cached(key: bytes, slots: Sequence[str]) -> Code | None:
         return Code(_loaded[key][0], tuple(slots), key)
     machine = read_entry(key)
     return None if machine is None else Code(_load(key, machine), tuple(slots), key)
-
-
-def read_entry(key: bytes) -> bytes | None:
-    """An entry counts only if it is whole, was made for this key, and no other user could have written it."""
-    with suppress(OSError), (cache_folder() / key.hex()).open("rb") as file:
-        status, digest, contents = os.fstat(file.fileno()), file.read(KEY_BYTES), file.read()
-        if (
-            status.st_uid == os.getuid()
-            and not status.st_mode & 0o022
-            and hashlib.sha256(key + contents).digest() == digest
-        ):
-            return contents
-    return None
-
-
-def write_entry(key: bytes, contents: bytes) -> None:
-    """A folder that cannot be written costs only time."""
-    path = cache_folder() / key.hex()
-    draft = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
-    with suppress(OSError):
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        try:
-            draft.touch(0o600, exist_ok=False)
-            draft.write_bytes(hashlib.sha256(key + contents).digest() + contents)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
 
 
 def _load(key: bytes, machine: bytes) -> int:

@@ -1,190 +1,53 @@
-"""The launches for a fused group: the order in which they walk memory, and each tensor's strides along the way."""
+"""The launches for a fused group on the CPU."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
-
-from graphlab.backends.base import Group, Kernel, Strides, dense_strides, row_major
-from graphlab.backends.fusion.grouping import ROW_OPERATORS, row_axes
-from graphlab.backends.native.expressions import Expression, Expressions, Operand, lined_up
+from graphlab.backends.base import Declined, Group, Kernel
+from graphlab.backends.fusion import expressions
+from graphlab.backends.fusion.walks import Walk, group_walks
 from graphlab.backends.native.launch import Argument, Launch, generated_kernel
 from graphlab.backends.native.loops import LANES, Access, Nest, code_for, cost_of
+from graphlab.backends.native.processor import processor
 from graphlab.backends.native.threads import Team
-from graphlab.ir.node import Node, Value
-from graphlab.ir.types import DType, Shape
+from graphlab.ir.node import Node
 
 _LONGEST_RUNNING_SUM = 1024
 
 
-class _Tensor(NamedTuple):
-    """An operand, with a stride for each of the kernel's axes."""
-
-    home: Argument
-    dtype: DType
-    strides: Strides
-    offset: int = 0
-
-
-class _Axis(NamedTuple):
-    size: int
-    strides: Strides
-    """One for each tensor."""
+def refusal(node: Node) -> str | None:
+    """Why no kernel that is generated for this processor can hold the node, if none can."""
+    if reason := expressions.refusal(node):
+        return reason
+    try:
+        processor()
+    except Declined as declined:
+        return str(declined)
+    return None
 
 
 def fused_kernel(group: Group, team: Team) -> Kernel:
-    """Results lie as the largest input does, so images stay channels-last."""
-    node = group.nodes[0]
-    if node.op == "reshape" and len(group.nodes) == 1:
-        return generated_kernel(
-            group, [copy_launch(node.inputs[0], group.strides[node.inputs[0]], node.outputs[0], team)]
-        )
-    shape = _shape_of(group.nodes)
-    lead = max(group.inputs, key=lambda value: (not value.constant and value.type.size > 1, value.type.size))
-    order = _order(_stretched(lead.type.shape, group.strides[lead], len(shape)))
-    layouts = {value: _layout(value.type.shape, order) for value in group.outputs}
-    strides = {value: group.strides[value] for value in group.inputs} | layouts
-    return generated_kernel(group, fused_launches(group.nodes, group.outputs, strides, team, order=order), layouts)
+    walks, layouts = group_walks(group)
+    return generated_kernel(group, [launch_of(walk, team) for walk in walks], layouts)
 
 
-def fused_launches(
-    nodes: Sequence[Node],
-    outputs: Sequence[Value],
-    strides: Mapping[Value, Strides],
-    team: Team,
-    homes: Mapping[Value, Argument] | None = None,
-    order: Sequence[int] | None = None,
-) -> list[Launch]:
-    """One launch, or one for each part of a join. ``homes`` has the tensors that lie outside their own arrays.
-
-    Without rows or a join, an input may lie where an output does, if the two have one dtype and layout.
-    """
-    shape = _shape_of(nodes)
-    concat = next((node for node in nodes if node.op == "concat"), None)
-    axis = concat.attrs["axis"] - concat.outputs[0].type.ndim + len(shape) if concat else 0
-    launches, start = [], 0
-    for number, part in enumerate(concat.inputs if concat else outputs[:1]):
-        sizes = _padded(part.type.shape, len(shape)) if concat else shape
-        expressions = Expressions(nodes, frozenset() if concat else _row_axes(nodes, shape), number)
-        stores = [expressions.of(value) for value in outputs]
-        written = [Operand(value, lined_up(value.producer or nodes[0], value)) for value in outputs]
-        tensors = []
-        for value, lined, is_part in (*expressions.operands, *written):
-            steps = _stretched(lined, strides[value], len(shape))
-            offset = start * steps[axis] if concat and not is_part else 0
-            tensors.append(_Tensor((homes or {}).get(value, value), value.type.dtype, steps, offset))
-        if math.prod(sizes) > 0:
-            axes = [(each, each - len(shape) in expressions.axes) for each in order or range(len(shape))]
-            launches.append(_launch(expressions.items, stores, tensors, sizes, axes, team))
-        start += sizes[axis] if concat else 0
-    return launches
-
-
-def copy_launch(source: Value, strides: Strides, target: Argument, team: Team) -> Launch:
-    """Into row-major order."""
-    shape, dtype = source.type.shape, source.type.dtype
-    tensors = [_Tensor(source, dtype, strides), _Tensor(target, dtype, row_major(shape))]
-    load = Expression("load", (), dtype, attrs=(("operand", 0),))
-    return _launch([load], [0], tensors, shape, [(axis, False) for axis in range(len(shape))], team)
-
-
-def row_products_launch(node: Node, strides: Mapping[Value, Strides], target: Argument, team: Team) -> Launch:
-    """A ``matmul`` as sums of elementwise products, into row-major order. It suits one row for each matrix."""
-    (left, right), result = node.inputs, node.outputs[0].type
-    a, b = (_stretched(value.type.shape, strides[value], result.ndim) for value in node.inputs)
-    tensors = [
-        _Tensor(left, result.dtype, (*a[:-1], 0, a[-1])),
-        _Tensor(right, result.dtype, (*b[:-2], 0, b[-1], b[-2])),
-        _Tensor(target, result.dtype, (*row_major(result.shape), 0)),
-    ]
-    loads = [Expression("load", (), result.dtype, attrs=(("operand", number),)) for number in (0, 1)]
-    expressions = [*loads, Expression("multiply", (0, 1), result.dtype), Expression("sum", (2,), result.dtype, True)]
-    *outer, columns, depth = ((axis, axis == result.ndim) for axis in range(result.ndim + 1))
-    order = [*outer, depth, columns] if b[-1] == 1 else [*outer, columns, depth]
-    return _launch(expressions, [3], tensors, (*result.shape, left.type.shape[-1]), order, team)
-
-
-def _shape_of(nodes: Sequence[Node]) -> Shape:
-    values = [(node.inputs if node.op in ROW_OPERATORS else node.outputs)[0] for node in nodes]
-    rank = max(value.type.ndim for node in nodes for value in (*node.inputs, *node.outputs))
-    return _padded(max(values, key=lambda value: value.type.size).type.shape, rank)
-
-
-def _row_axes(nodes: Sequence[Node], shape: Shape) -> frozenset[int]:
-    """A node may give one number for each row though the reduction that it follows is in another kernel."""
-    if reducer := next((node for node in nodes if node.op in ROW_OPERATORS), None):
-        return row_axes(reducer)
-    least = _padded(min((node.outputs[0].type for node in nodes), key=lambda type: type.size).shape, len(shape))
-    return frozenset(axis for axis in range(-len(shape), 0) if least[axis] != shape[axis])
-
-
-def _padded(shape: Shape, rank: int) -> Shape:
-    return (1,) * (rank - len(shape)) + shape
-
-
-def _stretched(shape: Shape, strides: Strides, rank: int) -> Strides:
-    """The strides of a tensor that is broadcast to a higher rank. ``shape`` may end in ones that ``strides`` lacks."""
-    own = [0 if size == 1 else strides[axis] for axis, size in enumerate(shape)]
-    return (0,) * (rank - len(shape)) + tuple(own)
-
-
-def _order(strides: Strides) -> list[int]:
-    """The axes from the slowest to the fastest. Those along which the tensor does not advance keep their places."""
-    advancing = iter(sorted((axis for axis, step in enumerate(strides) if step > 0), key=lambda axis: -strides[axis]))
-    return [next(advancing) if step > 0 else axis for axis, step in enumerate(strides)]
-
-
-def _layout(shape: Shape, order: Sequence[int]) -> Strides:
-    missing = len(order) - len(shape)
-    return dense_strides(shape, [axis - missing for axis in order if axis >= missing])
-
-
-def _merged(axes: Sequence[_Axis]) -> list[_Axis]:
-    merged: list[_Axis] = []
-    for axis in axes:
-        if merged and all(
-            wide == step * axis.size for wide, step in zip(merged[-1].strides, axis.strides, strict=True)
-        ):
-            merged[-1] = _Axis(merged[-1].size * axis.size, axis.strides)
-        else:
-            merged.append(axis)
-    return merged
-
-
-def _launch(
-    expressions: Sequence[Expression],
-    stores: Sequence[int],
-    tensors: Sequence[_Tensor],
-    sizes: Shape,
-    order: Sequence[tuple[int, bool]],
-    team: Team,
-) -> Launch:
-    """``order`` has each axis, and whether rows lie along it. The last of ``tensors`` are those that it ``stores``."""
-    order = [(axis, is_inner) for axis, is_inner in order if sizes[axis] != 1]
-    axes = [(_Axis(sizes[axis], tuple(each.strides[axis] for each in tensors)), is_inner) for axis, is_inner in order]
-    outer, inner = (_merged([axis for axis, is_inner in axes if is_inner == side]) for side in (False, True))
-    is_along_rows = bool(inner) and order[-1][1]
-    if not (outer or is_along_rows):
-        outer = [_Axis(1, (1,) * len(tensors))]
-    rows, length = (math.prod(axis.size for axis in side) for side in (outer, inner))
+def launch_of(walk: Walk, team: Team) -> Launch:
+    rows, length = walk.rows, walk.length
     accesses: list[Access] = [
-        "contiguous" if step == 1 else "repeated" if step == 0 else "strided"
-        for step in (inner if is_along_rows else outer)[-1].strides
+        "contiguous" if step == 1 else "repeated" if step == 0 else "strided" for step in walk.fastest.strides
     ]
     nest = Nest(
-        tuple(expressions),
-        tuple(zip((tensor.dtype for tensor in tensors), accesses, strict=True)),
-        tuple(zip(stores, range(len(tensors) - len(stores), len(tensors)), strict=True)),
-        len(outer),
-        len(inner),
-        is_along_rows,
-        length > _LONGEST_RUNNING_SUM * (LANES if is_along_rows else 1),
+        walk.expressions,
+        tuple(zip((tensor.dtype for tensor in walk.tensors), accesses, strict=True)),
+        walk.stores,
+        len(walk.outer),
+        len(walk.inner),
+        walk.is_along_rows,
+        length > _LONGEST_RUNNING_SUM * (LANES if walk.is_along_rows else 1),
     )
     arguments: dict[str, Argument] = {}
-    for number, tensor in enumerate(tensors):
+    for number, tensor in enumerate(walk.tensors):
         arguments[f"at{number}"], arguments[f"offset{number}"] = tensor.home, tensor.offset
-    for number, axis in enumerate((*outer, *inner)):
+    for number, axis in enumerate((*walk.outer, *walk.inner)):
         arguments[f"size{number}"] = axis.size
         arguments.update((f"stride{each}.{number}", step) for each, step in enumerate(axis.strides))
-    return Launch(code_for(nest), rows, team.for_work(rows * length * cost_of(expressions)), arguments)
+    return Launch(code_for(nest), rows, team.for_work(rows * length * cost_of(walk.expressions)), arguments)

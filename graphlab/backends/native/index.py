@@ -21,7 +21,8 @@ from typing import ParamSpec, cast
 import numpy as np
 
 from graphlab.backends.base import Declined
-from graphlab.backends.native.code import KEY_BYTES, Code, cached, compiler_version, read_entry, write_entry
+from graphlab.backends.kernel_cache import KEY_BYTES, read_entry, write_entry
+from graphlab.backends.native.code import Code, cached, compiler_version
 from graphlab.backends.native.processor import processor
 from graphlab.ir.process import IMPORTED_NS
 

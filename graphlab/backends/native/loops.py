@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial, reduce
-from operator import add, mul
+from operator import mul
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from graphlab.backends.fusion.expressions import COMBINE, Expression, stages_of
 from graphlab.backends.fusion.formulas import FORMULAS
 from graphlab.backends.fusion.grouping import REDUCTIONS
 from graphlab.backends.native.code import Code
-from graphlab.backends.native.expressions import Expression
 from graphlab.backends.native.index import cached_code
 from graphlab.backends.native.vectors import FLOAT, Pointer, Vector
 from graphlab.backends.native.writer import Variable, Writer
@@ -23,7 +23,6 @@ from graphlab.ops.reductions import highest, lowest
 LANES = 16
 """On every processor, so that sums are taken in one order. With AVX2 that is two registers."""
 _CHEAP = {"load", "number", "count", "add", "subtract", "multiply", "negative", "cast", "where", "relu", "abs"}
-_COMBINE = {"sum": add, "max": FORMULAS["maximum"], "min": FORMULAS["minimum"]}
 
 Access = Literal["repeated", "contiguous", "strided"]
 
@@ -65,11 +64,7 @@ class _NestWriter:
     def __init__(self, nest: Nest) -> None:
         self.nest, self.writer = nest, Writer()
         self.sizes = [self.writer.number(f"size{axis}") for axis in range(nest.outer + nest.inner)]
-        self.stages: list[int] = []
-        """For each expression, how many passes must end before it is known."""
-        for expression in nest.expressions:
-            after = max((self.stages[number] for number in expression.inputs), default=0)
-            self.stages.append(after + (expression.op in REDUCTIONS))
+        self.stages = stages_of(nest.expressions)
         self.kept = dict(store for store in nest.stores if not nest.expressions[store[0]].is_per_row)
         """The operands in which later passes find what earlier ones computed."""
         self.stores = [*nest.stores, *self._borrowed()]
@@ -156,9 +151,7 @@ class _NestWriter:
             if totals or stores:
                 self._elements(row, partial(self._element, stage, stores, totals))
             for number, total in totals.items():
-                result = (
-                    total.get().reduce(_COMBINE[expressions[number].op]) if self.nest.is_along_rows else total.get()
-                )
+                result = total.get().reduce(COMBINE[expressions[number].op]) if self.nest.is_along_rows else total.get()
                 row.known[number] = result.astype(expressions[number].dtype)
 
     def _neutral(self, reduction: Expression) -> Vector:
@@ -187,7 +180,7 @@ class _NestWriter:
         for number, total in totals.items():
             reduction, before = self.nest.expressions[number], total.get()
             term = self._value(reduction.inputs[0], place, stage).astype(total.dtype)
-            after = _COMBINE[reduction.op](before, term)
+            after = COMBINE[reduction.op](before, term)
             total.set(after if place.mask is None else place.mask.select(after, before))
         self._store(stores, place, stage)
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby, islice, pairwise
 
 from graphlab.backends.base import Declined, Group, Kernel, row_major
+from graphlab.backends.fusion.walks import copy_walk, fused_walks, row_products_walk
 from graphlab.backends.native.code import Code
 from graphlab.backends.native.dot_code import dot_products
-from graphlab.backends.native.fused import copy_launch, fused_launches, row_products_launch
+from graphlab.backends.native.fused import launch_of
 from graphlab.backends.native.launch import Argument, Launch, Scratch, generated_kernel
 from graphlab.backends.native.processor import processor
 from graphlab.backends.native.product_code import MOST_ADDENDS, many_rows, partial_sums, total_sums
@@ -41,7 +42,7 @@ def product_kernel(group: Group, team: Team) -> Kernel | None:
     source: Argument = left
     if (stride := _row_stride(left, group)) is None:
         source, stride = scratch.take(rows * depth), depth
-        launches.append(copy_launch(left, group.strides[left], source, team))
+        launches.append(launch_of(copy_walk(left, group.strides[left], source), team))
     arguments: dict[str, Argument] = {"rows": rows, "depth": depth, "columns": columns}
     arguments |= {"left": source, "left stride": stride, "result": home, **weights.arguments}
     addends = [] if few or columns % width else list(islice(_addends(group), MOST_ADDENDS))
@@ -138,7 +139,7 @@ def _chain(group: Group, first: int, home: Argument, team: Team) -> Iterator[Lau
     for is_reshape, run in groupby(group.nodes[first:], lambda node: node.op == "reshape"):
         nodes = list(run)
         if not is_reshape:
-            yield from fused_launches(nodes, nodes[-1].outputs, strides, team, homes)
+            yield from (launch_of(walk, team) for walk in fused_walks(nodes, nodes[-1].outputs, strides, homes))
         elif nodes[0].outputs[0].type.dtype != FLOAT:
             raise Declined("a generated product cannot reshape 8-bit levels inside its step")
 
@@ -153,5 +154,5 @@ def row_products_kernel(group: Group, team: Team) -> Kernel | None:
     is_batch = not right.constant and math.prod(right.type.shape[:-2]) != 1
     if not (is_batch and left.type.shape[-2] == 1 and result.type.dtype == FLOAT):
         return None
-    launch = row_products_launch(head, group.strides, result, team)
+    launch = launch_of(row_products_walk(head, group.strides, result), team)
     return generated_kernel(group, [launch, *_chain(group, 1, result, team)])

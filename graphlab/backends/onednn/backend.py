@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 
 from graphlab.backends.base import Backend, Call, Declined, Group, Grouping, Kernel, T
 from graphlab.backends.fusion.grouping import fuse
-from graphlab.backends.native.expressions import refusal as refusal_to_generate
 from graphlab.backends.native.flow import Flow
 from graphlab.backends.native.fused import fused_kernel
+from graphlab.backends.native.fused import refusal as refusal_to_generate
 from graphlab.backends.native.processor import has_baseline
 from graphlab.backends.native.runner import NativeRunner
 from graphlab.backends.native.threads import WORTH_THREADS, Team

@@ -7,7 +7,8 @@ from collections.abc import Hashable
 import numpy as np
 
 from graphlab.backends.base import Declined, Group, Kernel, row_major
-from graphlab.backends.native.fused import copy_launch
+from graphlab.backends.fusion.walks import copy_walk
+from graphlab.backends.native.fused import launch_of
 from graphlab.backends.native.integer_blocks import SHORTEST_DEPTH, in_blocks
 from graphlab.backends.native.integer_products import integer_product
 from graphlab.backends.native.launch import Scratch, generated_kernel
@@ -146,7 +147,7 @@ def generated_product(group: Group, team: Team) -> Kernel:
     )
     steps = zip(left.type.shape, group.strides[left], row_major(left.type.shape), strict=True)
     is_copied = any(size != 1 and step != usual for size, step, usual in steps)
-    launches = [copy_launch(left, group.strides[left], Scratch(), team)] if is_copied else []
+    launches = [launch_of(copy_walk(left, group.strides[left], Scratch()), team)] if is_copied else []
     operands = Scratch() if is_copied else left, zero_point, node.outputs[0]
     launches.append(
         integer_product(blocks, (left.type.size // depth, depth, columns), left.type.dtype, *operands, team)

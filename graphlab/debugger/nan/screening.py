@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from graphlab.backends.native.expressions import refusal
+from graphlab.backends.native.fused import refusal
 from graphlab.debugger.nan.experiments import is_finite
 from graphlab.debugger.replay.evaluation import peek_stream
 from graphlab.debugger.replay.nesting import is_recorded_backward

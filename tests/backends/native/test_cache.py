@@ -9,6 +9,7 @@ from functools import cache
 
 import pytest
 
+from graphlab.backends.kernel_cache import cache_folder
 from graphlab.backends.native import code, index
 from graphlab.backends.native.processor import BASELINE
 from graphlab.backends.native.writer import Writer
@@ -39,9 +40,9 @@ def test_equal_kernels_are_compiled_once(compiled):
 @pytest.mark.parametrize("harm", ["empty", "cut", "flipped", "another kernel's", "writable by all", "a folder"])
 def test_a_damaged_or_foreign_entry_is_a_miss(compiled, harm):
     result_of_function_that_gives(7)
-    (entry,) = code.cache_folder().iterdir()
+    (entry,) = cache_folder().iterdir()
     result_of_function_that_gives(8)
-    (other,) = set(code.cache_folder().iterdir()) - {entry}
+    (other,) = set(cache_folder().iterdir()) - {entry}
     whole = entry.read_bytes()
     spoiled = {"empty": b"", "cut": whole[:-1], "flipped": whole[:33] + b"\x09" + whole[34:]}
     entry.write_bytes({**spoiled, "another kernel's": other.read_bytes()}.get(harm, whole))
@@ -52,7 +53,7 @@ def test_a_damaged_or_foreign_entry_is_a_miss(compiled, harm):
         entry.mkdir()
     code._loaded.clear()
     assert result_of_function_that_gives(7) == 7 and len(compiled) == 3
-    assert set(code.cache_folder().iterdir()) == {entry, other}
+    assert set(cache_folder().iterdir()) == {entry, other}
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time(compiled, tmp_path):
@@ -115,7 +116,7 @@ def test_a_warm_process_writes_no_source(process):
 def test_a_function_whose_code_is_gone_is_written_again(process):
     process()[0](7)
     (key,) = code._loaded
-    (code.cache_folder() / key.hex()).unlink()
+    (cache_folder() / key.hex()).unlink()
     assert process()[0](7) == 7
 
 

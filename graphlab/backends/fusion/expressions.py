@@ -5,21 +5,22 @@ Operators such as softmax are spelled out here, as reductions and elementwise fo
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphlab.backends.base import Declined
-from graphlab.backends.fusion.formulas import has_formula
+from graphlab.backends.fusion.formulas import FORMULAS, has_formula
 from graphlab.backends.fusion.grouping import REDUCTIONS, ROW_OPERATORS
-from graphlab.backends.native.processor import processor
-from graphlab.backends.native.vectors import BOOL, FLOAT
 from graphlab.ir.node import Node, Value
 from graphlab.ir.origins import operator_of
 from graphlab.ir.types import DType, Shape, is_float, is_half
 
+COMBINE: Mapping[str, Callable[..., Any]] = {"sum": add, "max": FORMULAS["maximum"], "min": FORMULAS["minimum"]}
+"""How each reduction takes in one more element."""
 _MOST_PARTS = 64
+_BOOL, _FLOAT = np.dtype(bool), np.dtype(np.float32)
 
 
 def refusal(node: Node) -> str | None:
@@ -30,16 +31,12 @@ def refusal(node: Node) -> str | None:
     for type in (value.type for value in (*node.inputs, *node.outputs)):
         if not (type.dtype.char in "?bhilqBHILQefd" or is_half(type.dtype)):
             return f"generated kernels do not take {type.dtype}"
-    try:
-        processor()
-    except Declined as reason:
-        return str(reason)
     first, result = node.inputs[0].type.dtype, node.outputs[0].type.dtype
     if node.outputs[0].type.size == 0 or (node.op != "concat" and node.inputs[0].type.size == 0):
         return "an empty tensor leaves a kernel nothing to do"
     if node.op == "concat" and len(node.inputs) > _MOST_PARTS:
-        return f"NumPy joins more than {_MOST_PARTS} tensors sooner than a kernel is made for them"
-    if (node.op == "mean" and not is_float(first)) or (node.op == "sum" and first == BOOL):
+        return f"more than {_MOST_PARTS} tensors are joined sooner than a kernel is made for them"
+    if (node.op == "mean" and not is_float(first)) or (node.op == "sum" and first == _BOOL):
         return f"there is no generated kernel for {operator_of(node)} on {first}"
     rounds_twice = first == np.float64 and is_half(result)
     if node.op == "cast" and (rounds_twice or (is_float(first) and result in (np.uint32, np.uint64))):
@@ -55,6 +52,14 @@ class Expression(NamedTuple):
     dtype: DType
     is_per_row: bool = False
     attrs: tuple[tuple[str, Any], ...] = ()
+
+
+def stages_of(expressions: Sequence[Expression]) -> list[int]:
+    """For each, how many passes over a row must end before it can be computed."""
+    stages: list[int] = []
+    for expression in expressions:
+        stages.append(max((stages[number] for number in expression.inputs), default=0) + (expression.op in REDUCTIONS))
+    return stages
 
 
 class Operand(NamedTuple):
@@ -103,7 +108,7 @@ class Expressions:
             return [self.of(node.inputs[self._part], True)]
         x, is_per_row = self.of(node.inputs[0], is_part), self.is_per_row(type.shape)
         rest = [self.of(value, is_part, lined_up(node, value)) for value in node.inputs[1:]]
-        wide = FLOAT if is_half(type.dtype) else type.dtype
+        wide = _FLOAT if is_half(type.dtype) else type.dtype
         if op == "reshape":
             return [x]
         if op == "power" and (exponent := _scalar(node.inputs[1])) in (2, 3):
@@ -148,7 +153,7 @@ class _Rows:
             if node.op == "softmax":
                 return [self("divide", powers, self("sum", powers))]
             # The maxima are counted apart, so that a sum just above 1 keeps its digits.
-            is_top = self.expressions._add("equal", (shifted, self("number", number=0)), BOOL)
+            is_top = self.expressions._add("equal", (shifted, self("number", number=0)), _BOOL)
             ones = self("cast", is_top, dtype=None)
             ties = self("subtract", self("sum", ones), self("number", number=1))
             rest = self("add", self("sum", self("subtract", powers, ones)), ties)
