@@ -35,11 +35,14 @@ Around: TypeAlias = Callable[[Any, Mapping[str, Any]], AbstractContextManager[li
 VALUES = "values"
 """In place of an overload, for a guard on all that a tensor holds."""
 _ENUMERATIONS = (torch.dtype, torch.layout, torch.memory_format)
+_SCALARS = frozenset((bool, int, float, str, type(None)))
 _process_state = threading.RLock()
 
 
 def plain(argument: Any) -> Any:
     """An argument as an attribute. It raises ``TypeError`` for one that is not mere data."""
+    if type(argument) in _SCALARS:
+        return argument
     if isinstance(argument, list | tuple):
         return tuple(map(plain, argument))
     if isinstance(argument, (*_ENUMERATIONS, torch.device)):
@@ -77,7 +80,7 @@ def on_threads(count: int) -> AbstractContextManager[None]:
 
 
 def flattened(returned: Any) -> list[Any]:
-    if not isinstance(returned, tuple | list):
+    if not isinstance(returned, (tuple, list)):
         return [returned]
     return [item for part in returned for item in flattened(part)]
 

@@ -2,82 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import torch
 
 from graphlab.dialects.aten.calls import Call, Layout, Result, Window
-from graphlab.dialects.aten.kernels import VALUES, default_generator, flattened, plain
+from graphlab.dialects.aten.kernels import VALUES
 from graphlab.dialects.aten.operators import aten_operator
-from graphlab.dialects.aten.tensors import DTYPE_NAMES, Tensor, layout_of, to_numpy
+from graphlab.dialects.aten.tensors import DTYPE_NAMES, layout_of, to_numpy
 from graphlab.frontend.base.sites import source_of
-from graphlab.frontend.pytorch.extents import Extent
+from graphlab.frontend.pytorch.arguments import Arguments, Results
 from graphlab.frontend.pytorch.log import History, Step, Version
-from graphlab.frontend.pytorch.memory import Memory, Region, is_followed
-from graphlab.frontend.pytorch.schemas import Schema
+from graphlab.frontend.pytorch.memory import Followed, Memory, Region
+from graphlab.frontend.pytorch.schemas import Schema, one_by_one
+from graphlab.ir.types import Array
+
+Random: TypeAlias = tuple[str, Array] | None
+"""As in ``Call``."""
 
 
-def tensors_in(arguments: Mapping[str, Any]) -> list[tuple[str, Tensor]]:
-    found = []
-    for name, item in arguments.items():
-        if type(item) is list or type(item) is tuple:
-            found += [(name, part) for part in item if type(part) is not int and isinstance(part, torch.Tensor)]
-        elif isinstance(item, torch.Tensor):
-            found.append((name, item))
-    return found
-
-
-def generator_of(arguments: Mapping[str, Any]) -> Any:
-    """The one that a call would draw from, if its device has one."""
-    if arguments.get("generator") is not None:
-        return arguments["generator"]
-    device = torch.device(arguments.get("device") or next((x.device for _, x in tensors_in(arguments)), "cpu"))
-    return default_generator(device) if device.type in ("cpu", "cuda", "xpu", "mps") else None
-
-
-def attributes(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    tensors = {name for name, _ in tensors_in(arguments)}
-    return {name: plain(item) for name, item in arguments.items() if name not in tensors and name != "generator"}
-
-
-def take_inputs(memory: Memory, schema: Schema, arguments: Mapping[str, Any], written: Collection[str]) -> None:
+def take_inputs(memory: Memory, schema: Schema, given: Arguments) -> None:
     """Have a region hold each tensor whose values matter, before anything is written."""
-    for name, tensor in sorted(tensors_in(arguments), key=lambda item: item[0] in written):
+    written = given.written
+    for name, tensor in sorted(given.operands, key=lambda item: item[0] in written) if written else given.operands:
         is_blank = (schema.measures and name == "self") or (name in schema.overwritten and memory.is_untouched(tensor))
-        if tensor.numel() and not is_blank:
+        if not (is_blank or tensor.extent.is_empty):
             memory.region(tensor, name in written)
 
 
 class _Operands:
     """The windows of a call, on the regions that it reads and then on blocks whose contents do not matter."""
 
-    def __init__(self, memory: Memory, schema: Schema | None, arguments: Mapping[str, Any], written: Collection[str]):
-        self.memory = memory
-        self.homes: dict[tuple[str, int], tuple[Region | None, Extent]] = {}
+    def __init__(self, memory: Memory, schema: Schema | None, given: Arguments) -> None:
         self.read: list[Region] = []
         self.blanks: list[Layout] = []
         self.written: dict[Region, int] = {}
-        for name, tensor in tensors_in(arguments):
-            is_measured = not tensor.numel() or (schema and schema.measures and name == "self")
-            extent = Extent.of(tensor)
-            region = None if is_measured else memory.storage(tensor).holder(extent)
-            is_unread = name in written and bool(schema and name in schema.overwritten)
-            if region is None and not is_measured:
-                memory.forget(tensor)  # It was resized to take the result.
-                region = memory.made(tensor)
-            elif region and region not in self.read and not (is_unread and region.extent.is_filled_by(extent)):
-                self.read.append(region)
-            self.homes[name, id(tensor)] = region, extent
-        names = {name for name, _ in self.homes}
-        self.windows = {
-            name: self._window(name, arguments[name], name in written) for name in arguments if name in names
-        }
+        self.windows: dict[str, Any] = {}
+        homes = [self._home(memory, schema, name, tensor, name in given.written) for name, tensor in given.operands]
+        for (name, tensor), region in zip(given.operands, homes, strict=True):
+            window = self._window(tensor, region, name in given.written)
+            if given.values[name] is tensor.tensor:
+                self.windows[name] = window
+            else:
+                self.windows.setdefault(name, []).append(window)
+        for name, found in self.windows.items():
+            if type(found) is list:  # A list of indices has gaps.
+                windows = iter(found)
+                self.windows[name] = [None if part is None else next(windows) for part in given.values[name]]
 
-    def _window(self, name: str, item: Any, is_written: bool) -> Any:
-        if not isinstance(item, torch.Tensor):
-            return item and [self._window(name, part, is_written) for part in item]
-        region, extent = self.homes[name, id(item)]
+    def _home(
+        self, memory: Memory, schema: Schema | None, name: str, tensor: Followed, is_written: bool
+    ) -> Region | None:
+        if tensor.extent.is_empty or (schema and schema.measures and name == "self"):
+            return None
+        if (region := tensor.region) is None:
+            memory.forget(tensor)  # It was resized to take the result.
+            return memory.made(tensor)
+        is_unread = is_written and schema and name in schema.overwritten and region.extent.is_filled_by(tensor.extent)
+        if not (is_unread or region in self.read):
+            self.read.append(region)
+        return region
+
+    def _window(self, tensor: Followed, region: Region | None, is_written: bool) -> Window:
+        extent = tensor.extent
         if region in self.read:
             block = self.read.index(region)
         else:
@@ -86,91 +74,92 @@ class _Operands:
         if region and is_written:
             self.written.setdefault(region, block)
         offset = extent.start - region.extent.start if region else 0
-        return Window(block, offset, extent.layout, item.is_conj(), item.is_neg())
+        return Window(block, offset, extent.layout, tensor.tensor.is_conj(), tensor.tensor.is_neg())
+
+    def call(self, schema: Schema, results: Sequence[Result], random: Random, expected: Array | None) -> Call:
+        state = random, torch.is_grad_enabled(), DTYPE_NAMES[torch.get_default_dtype()]
+        return Call(schema.overload, tuple(self.blanks), self.windows, tuple(results), *state, expected)
 
 
 def add_step(
     memory: Memory,
     schema: Schema,
-    arguments: Mapping[str, Any],
-    written: Collection[str],
-    returned: Any,
-    call: Call,
+    given: Arguments,
+    returned: Results,
+    random: Random,
+    expected: Array | None = None,
 ) -> None:
-    """``call`` has all but the tensors."""
     assert schema.operator is not None
-    log, operands = memory.log, _Operands(memory, schema, arguments, written)
+    log, operands = memory.log, _Operands(memory, schema, given)
     inputs, outputs, results = [region.version for region in operands.read], [], []
-    given = {id(tensor.untyped_storage()) for _, tensor in tensors_in(arguments)}
-    for index, tensor in enumerate(flattened(returned)):
-        is_new = isinstance(tensor, torch.Tensor) and id(tensor.untyped_storage()) not in given
-        if is_new and (tensor.numel() or not index):  # Others that are empty stand in for what was not computed.
+    for index, tensor in returned.new:
+        if not (index and tensor.extent.is_empty):  # Others that are empty stand in for what was not computed.
             outputs.append(memory.made(tensor).version)
-            results.append(Result(index, outputs[-1].layout, layout_of(tensor)))
+            results.append(Result(index, outputs[-1].layout, tensor.extent.layout))
     for region, block in operands.written.items():
         old = region.version
         old.replaced_by, region.version = len(log.steps), Version(old.layout, old.start, old.history)
         outputs.append(region.version)
         results.append(Result(block, old.layout))
     if outputs or schema.is_guard:
-        call = call._replace(blocks=tuple(operands.blanks), operands=operands.windows, results=tuple(results))
-        log.steps.append(Step(schema.operator, attributes(arguments), call, inputs, outputs, log.place))
+        call = operands.call(schema, results, random, expected)
+        log.steps.append(Step(schema.operator, given.attributes, call, inputs, outputs, log.place))
 
 
-def failed_step(memory: Memory, schema: Schema, arguments: Mapping[str, Any], call: Call) -> Step:
+def add_steps_one_by_one(memory: Memory, schema: Schema, given: Arguments, returned: Any, random: Random) -> None:
+    for number, values in enumerate(one_by_one(given.values)):
+        part = Arguments(memory, values, given.written)
+        add_step(memory, schema, part, Results(memory, part, returned and returned[number]), random)
+
+
+def failed_step(memory: Memory, schema: Schema, given: Arguments) -> Step:
     """Of a call that raised. It has no results, and raises again when it is run."""
     assert schema.operator is not None
-    for _, tensor in tensors_in(arguments):
-        if tensor.numel():
+    for tensor in given.followed:
+        if not tensor.extent.is_empty:
             memory.region(tensor)
-    operands = _Operands(memory, None, arguments, ())
-    call = call._replace(blocks=tuple(operands.blanks), operands=operands.windows)
-    return Step(schema.operator, attributes(arguments), call, [x.version for x in operands.read], [], memory.log.place)
+    operands = _Operands(memory, None, given)
+    call, inputs = operands.call(schema, (), None, None), [region.version for region in operands.read]
+    return Step(schema.operator, given.attributes, call, inputs, [], memory.log.place)
 
 
-def add_guard(memory: Memory, tensor: Tensor) -> Step | None:
-    """That the tensor holds what it does now."""
-    if not (is_followed(tensor) and tensor.numel()):
-        return None
+def add_guard(memory: Memory, tensor: Followed) -> Step:
+    """That the tensor, which is not empty, holds what it does now."""
     memory.region(tensor)
-    operands = _Operands(memory, None, {"self": tensor}, ())
-    call = Call(VALUES, (), operands.windows, (), expected=to_numpy(tensor))
+    operands = _Operands(memory, None, Arguments(memory, {"self": tensor.tensor}))
+    call = Call(VALUES, (), operands.windows, (), expected=to_numpy(tensor.tensor))
     inputs = [region.version for region in operands.read]
     memory.log.steps.append(step := Step(aten_operator("guard"), {}, call, inputs, [], memory.log.place))
     return step
 
 
-def guard_inputs(memory: Memory, arguments: Mapping[str, Any], written: Collection[str]) -> None:
+def guard_inputs(memory: Memory, given: Arguments) -> None:
     """What a call gave that cannot be made again holds only as long as what it read stays the same."""
-    for name, tensor in tensors_in(arguments):
-        if not (name in written and isinstance(tensor, torch.nn.Parameter)):
-            guard = add_guard(memory, tensor)
-            if guard and tensor.is_floating_point():
+    for name, each in given.operands:
+        if not (each.extent.is_empty or (name in given.written and isinstance(each.tensor, torch.nn.Parameter))):
+            guard = add_guard(memory, each)
+            if each.tensor.is_floating_point():
                 memory.log.taken.update(guard.inputs)
 
 
-def keep_results(memory: Memory, name: str, tensors: Sequence[Tensor]) -> None:
+def keep_results(memory: Memory, name: str, tensors: Sequence[Followed]) -> None:
     """Of such a call, as leaves."""
     log = memory.log
-    for tensor in {id(tensor): tensor for tensor in tensors if tensor.numel()}.values():
+    for tensor in {id(each.tensor): each for each in tensors if not each.extent.is_empty}.values():
         memory.forget(tensor)
         log.kept[memory.region(tensor).version] = name
         where = f" at {source}" if (source := source_of(log.place.site)) else ""
         log.notes[f"{name}{where} cannot be run again, so what it gave is kept as it was."] = None
 
 
-def view_of(memory: Memory, tensor: Tensor, region: Region) -> Version | Step:
+def view_of(memory: Memory, view: Followed, region: Region) -> Version | Step:
     """The version that is this very tensor, or else a step that makes it of one."""
-    extent, version = Extent.of(tensor), region.version
+    tensor, extent, version = view.tensor, view.extent, region.version
     if (extent.start, extent.layout) == (version.start, version.layout) and not (tensor.is_conj() or tensor.is_neg()):
         return version
     layout = layout_of(torch.empty(tensor.shape, dtype=tensor.dtype, device="meta"))._replace(
         device=extent.layout.device
     )
-    call = Call("default", (), _Operands(memory, None, {"self": tensor}, ()).windows, (Result(0, layout, layout),))
-    result = Version(layout, 0, History())
+    windows = _Operands(memory, None, Arguments(memory, {"self": tensor})).windows
+    call, result = Call("default", (), windows, (Result(0, layout, layout),)), Version(layout, 0, History())
     return Step(aten_operator("clone"), {}, call, [version], [result], memory.log.place)
-
-
-def state_of_call(overload: str, is_grad_enabled: bool) -> Call:
-    return Call(overload, (), {}, (), None, is_grad_enabled, DTYPE_NAMES[torch.get_default_dtype()])

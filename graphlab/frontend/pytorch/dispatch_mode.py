@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
@@ -12,17 +12,16 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from graphlab.dialects.aten.kernels import flattened
-from graphlab.dialects.aten.tensors import Tensor, as_numpy, at_offset, unobserved
+from graphlab.dialects.aten.tensors import Tensor, as_numpy, unobserved
 from graphlab.frontend.pytorch import calls, readings
-from graphlab.frontend.pytorch.extents import Extent
+from graphlab.frontend.pytorch.arguments import Arguments, Results
 from graphlab.frontend.pytorch.gradients import Gradients
 from graphlab.frontend.pytorch.log import Label, Step
-from graphlab.frontend.pytorch.memory import Memory, before_resizing, is_followed
+from graphlab.frontend.pytorch.memory import Followed, Memory, before_resizing
 from graphlab.frontend.pytorch.names import Names
 from graphlab.frontend.pytorch.outside import Outside
 from graphlab.frontend.pytorch.places import Places, Stack
-from graphlab.frontend.pytorch.schemas import Schema, one_by_one, schema_of, written_by
+from graphlab.frontend.pytorch.schemas import Schema, schema_of, written_by
 
 _RESHAPING, _PRODUCTS = ("view", "_unsafe_view"), ("mm", "addmm", "bmm")
 
@@ -50,7 +49,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         if isinstance(func, torch._ops.HigherOrderOperator):
             return self._higher_order(func, args, kwargs or {})
         kwargs, schema = kwargs or {}, schema_of(func)
-        if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):  # type: ignore[attr-defined]
+        if types and any(x.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for x in types):  # type: ignore[attr-defined]
             return NotImplemented  # The subclass goes first, and its calls on plain tensors come back here.
         if schema.is_composite:  # Autograd takes these apart, except in inference mode.
             with torch.overrides.enable_reentrant_dispatch(), self:
@@ -59,57 +58,41 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             return self._on_own_memory(func, args, kwargs)
         if schema.is_ignored or (schema.is_guard and readings.reading.is_under_way):
             return func(*args, **kwargs)
-        arguments = dict(zip(schema.names, args, strict=False)) | kwargs
-        written, named = written_by(func, schema, arguments), calls.tensors_in(arguments)
-        tensors = [tensor for _, tensor in named]
         with self._lock:
-            with unobserved():
-                stack = self._locate(tensors)
-                read = [] if func.is_view else tensors
-                changed = [x for name, x in named if name in written]
-                self.outside.check(changed, is_last=True)
-                self.outside.check([x for name, x in named if read and name not in written])
-                is_repeatable = self._meet(schema, arguments, tensors, stack)
-                if written and is_repeatable:
-                    calls.take_inputs(self.memory, schema, arguments, written)
-                elif written:
-                    calls.guard_inputs(self.memory, arguments, written)
-                for tensor in filter(is_followed, changed):
-                    self.memory.stop_sharing(tensor.untyped_storage())
-                    self.memory.storage(tensor).is_exposed |= schema.operator is None  # It may write later.
-                generator = calls.generator_of(arguments) if schema.may_draw else None
-                state = generator and generator.get_state()
-            call = calls.state_of_call(func._overloadname, torch.is_grad_enabled())
-            if schema.is_guard:
-                call = call._replace(overload=f"{schema.name}.{call.overload}")
-            try:
-                returned = func(*args, **kwargs)
-            except Exception as error:
-                if is_repeatable and not isinstance(error, torch.OutOfMemoryError):
-                    with unobserved():
-                        self.failure = error, calls.failed_step(self.memory, schema, arguments, call)
-                with unobserved():
-                    self.outside.watch(read)
-                raise
-            with unobserved():
-                if generator and not torch.equal(state, generator.get_state()):
-                    call = call._replace(random=(str(generator.device), as_numpy(state)))
-                self._log(schema, arguments, named, written, returned, call, is_repeatable)
-                self._note_gradient(schema, stack, returned, tensors)
-                made = [] if func.is_view else [x for x in flattened(returned) if isinstance(x, torch.Tensor)]
-                self.outside.watch([*read, *made])
+            return self._record(func, schema, args, kwargs)
+
+    def _record(self, func: Any, schema: Schema, args: Any, kwargs: Any) -> Any:
+        values = dict(zip(schema.names, args, strict=False), **kwargs)
+        with unobserved():
+            given = Arguments(self.memory, values, written_by(schema, values))
+            stack = self._locate(given.tensors)
+            self._prepare(schema, given, stack)
+            generator: Any = given.generator if schema.may_draw else None
+            state = generator and generator.get_state()
+        try:
+            returned = func(*args, **kwargs)
+        except Exception as error:
+            self._note_failure(schema, values, error)
+            raise
+        with unobserved():
+            has_drawn = generator and not torch.equal(state, generator.get_state())
+            if given.written or not schema.is_aten:  # It may have resized them.
+                given = Arguments(self.memory, values, given.written)
+            made = self._log(schema, given, returned, (str(generator.device), as_numpy(state)) if has_drawn else None)
+            self._note_gradient(schema, stack, given, returned)
+            if not schema.is_view:
+                self.outside.watch(given.followed + made)
         return returned
 
     def _on_own_memory(self, func: Any, args: Any, kwargs: Any) -> Any:
-        tensors = [x for x in args if isinstance(x, torch.Tensor) and is_followed(x)]
         with self._lock, unobserved():
-            self.outside.check(tensors)
-            for memory in (*(x.untyped_storage() for x in tensors[:1]), *args):
+            self.outside.check(tensors := self.memory.follow_all(args))
+            for memory in (*(x.memory for x in tensors[:1]), *args):
                 if isinstance(memory, torch.UntypedStorage) and memory.device.type != "meta":
                     before_resizing(memory)
         returned = func(*args, **kwargs)
         with self._lock, unobserved():
-            self.outside.watch(tensors)
+            self.outside.watch(self.memory.follow_all(args))
         return returned
 
     def _higher_order(self, func: Any, args: Any, kwargs: Any) -> Any:
@@ -117,15 +100,15 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         if func.name() == "cond":
             with self:
                 return args[1 if args[0] else 2](*args[3])
-        returned, arguments = func(*args, **kwargs), {"all": pytree.tree_leaves((args, kwargs))}
-        made = [x for x in pytree.tree_leaves(returned) if isinstance(x, torch.Tensor) and is_followed(x)]
+        returned = func(*args, **kwargs)
         with self._lock, unobserved():
-            given = [tensor for _, tensor in calls.tensors_in(arguments)]
-            self._locate(given)
-            self.outside.check(given, is_taken=True)
-            calls.guard_inputs(self.memory, arguments, ())
+            given = Arguments(self.memory, {"all": pytree.tree_leaves((args, kwargs))})
+            made = self.memory.follow_all(pytree.tree_leaves(returned))
+            self._locate(given.tensors)
+            self.outside.check(given.followed, is_taken=True)
+            calls.guard_inputs(self.memory, given)
             calls.keep_results(self.memory, func.name(), made)
-            self.outside.watch([*given, *made])
+            self.outside.watch(given.followed + made)
         return returned
 
     def _locate(self, tensors: Sequence[Tensor]) -> Stack:
@@ -139,108 +122,111 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             self.log.last_calls[id(code), offset] = (code, offset), len(self.log.steps)
         return stack
 
-    def _meet(self, schema: Schema, arguments: Mapping[str, Any], tensors: Sequence[Tensor], stack: Stack) -> bool:
-        """Note the tensors that come from outside, and say whether a node could make this call again."""
-        followed = list(filter(is_followed, tensors))
-        for tensor in followed:
-            if tensor.numel() and self.memory.meet(tensor):
+    def _prepare(self, schema: Schema, given: Arguments, stack: Stack) -> None:
+        """Bring what is known of the operands up to date, and keep what the call is about to overwrite."""
+        changed = given.changed if given.written else ()
+        self.outside.check(changed, is_last=True)
+        if not schema.is_view:
+            self.outside.check([x for name, x in given.operands if name not in given.written])
+        self._meet(schema, given, stack)
+        if given.written and schema.operator and given.is_plain:
+            calls.take_inputs(self.memory, schema, given)
+        elif given.written:
+            calls.guard_inputs(self.memory, given)
+        for tensor in changed:
+            self.memory.stop_sharing(tensor.memory)
+            tensor.storage.is_exposed |= schema.operator is None  # It may write later.
+
+    def _meet(self, schema: Schema, given: Arguments, stack: Stack) -> None:
+        """Note the tensors that come from outside, and those that will get a gradient."""
+        place = self.log.place
+        for _, operand in given.operands:
+            if not operand.extent.is_empty and self.memory.meet(operand):
                 if schema.name == "lift_fresh":
-                    self.memory.storage(tensor).history.origin = "literal"
-                elif self.log.place.phase != "optimizer":
-                    self.names.outsider(tensor, stack.frames[::-1])
-            if tensor.requires_grad and (self.log.place.phase == "forward" or self.log.place.is_recomputing):
-                self.gradients.watch(tensor)
-        try:
-            calls.attributes(arguments)
-        except TypeError:
-            return False
-        return schema.operator is not None and len(followed) == len(tensors)
+                    operand.storage.history.origin = "literal"
+                elif place.phase != "optimizer":
+                    self.names.outsider(operand, stack.frames[::-1])
+            if (place.phase == "forward" or place.is_recomputing) and operand.tensor.requires_grad:
+                self.gradients.watch(operand)
 
-    def _log(
-        self,
-        schema: Schema,
-        arguments: dict[str, Any],
-        named: Sequence[tuple[str, Tensor]],
-        written: Collection[str],
-        returned: Any,
-        call: Any,
-        is_repeatable: bool,
-    ) -> None:
-        memory, made = self.memory, [item for item in flattened(returned) if isinstance(item, torch.Tensor)]
-        given = {id(tensor.untyped_storage()) for _, tensor in named if is_repeatable or is_followed(tensor)}
-        followed = list(filter(is_followed, made))
-        for tensor in followed if is_repeatable else ():
-            if id(tensor.untyped_storage()) not in given:
-                memory.storage(tensor).may_move = True
+    def _log(self, schema: Schema, given: Arguments, returned: Any, random: calls.Random) -> list[Followed]:
+        """Give the tensors that the call returned, as far as they are followed."""
+        memory, is_repeatable = self.memory, schema.operator is not None and given.is_plain
+        results = Results(memory, given, returned)
+        for _, tensor in results.new if is_repeatable else ():
+            tensor.storage.may_move = True
         if schema.is_empty:
-            for tensor in followed:
-                memory.storage(tensor).history.origin = "uninitialized"
+            for tensor in results.followed:
+                tensor.storage.history.origin = "uninitialized"
                 memory.meet(tensor)
-        elif made and not written and all(is_followed(x) and id(x.untyped_storage()) in given for x in made):
-            self._note_view(schema, made[0])
-        elif not is_repeatable or len(followed) < len(made):
-            if not written:
-                calls.guard_inputs(memory, arguments, ())
-            changed = [tensor for name, tensor in named if name in written and is_followed(tensor)]
-            calls.keep_results(memory, schema.name, [*changed, *(x for x in followed if not memory.find(x))])
+        elif results.followed and results.is_plain and not (given.written or results.new):
+            self._note_view(schema, results.followed[0])
+        elif not (is_repeatable and results.is_plain):
+            if not given.written:
+                calls.guard_inputs(memory, given)
+            calls.keep_results(memory, schema.name, given.changed + [x for x in results.followed if not x.region])
         else:
-            if not written:
-                calls.take_inputs(memory, schema, arguments, written)
-            if schema.is_guard:
-                call = call._replace(expected=None if returned is None else np.asarray(returned))
-            parts = one_by_one(arguments) if schema.is_for_each else [arguments]
-            for number, part in enumerate(parts):
-                calls.add_step(
-                    memory,
-                    schema,
-                    part,
-                    written,
-                    returned[number] if schema.is_for_each and returned else returned,
-                    call,
-                )
+            if not given.written:
+                calls.take_inputs(memory, schema, given)
+            if schema.is_for_each:
+                calls.add_steps_one_by_one(memory, schema, given, returned, random)
+            else:
+                expected = np.asarray(returned) if schema.is_guard and returned is not None else None
+                calls.add_step(memory, schema, given, results, random, expected)
+        return results.followed
 
-    def _note_view(self, schema: Schema, view: Tensor) -> None:
+    def _note_failure(self, schema: Schema, values: dict[str, Any], error: Exception) -> None:
+        with unobserved():
+            given = Arguments(self.memory, values)
+            if schema.operator and given.is_plain and not isinstance(error, torch.OutOfMemoryError):
+                self.failure = error, calls.failed_step(self.memory, schema, given)
+            if not schema.is_view:
+                self.outside.watch(given.followed)
+
+    def _note_view(self, schema: Schema, view: Followed) -> None:
         """A layer that multiplies matrices gives its result the shape of its input again, and that is the user's."""
         last, place = next(reversed(self.log.steps), None), self.log.place
         if not (last and schema.name in _RESHAPING and last.operator.name in _PRODUCTS and place.phase == "forward"):
             return
         is_same_layer = place.is_in_layer and (last.place.root, last.place.path) == (place.root, place.path)
-        region = self.memory.find(view) if is_same_layer or last.place.site == place.site else None
+        region = view.region if is_same_layer or last.place.site == place.site else None
         if region and [region.version] == last.outputs and region.version.layout == last.call.results[0].layout:
             self.memory.reshape(view)
 
-    def _note_gradient(self, schema: Schema, stack: Stack, returned: Any, tensors: Sequence[Tensor]) -> None:
-        if "seed" in stack.marks and schema.name == "ones_like" and (region := self.memory.find(tensors[0])):
-            self.log.losses.append(region.version)
-            self.gradients.watch(tensors[0])
-        variable = getattr(torch._C._current_autograd_node(), "variable", None)
-        is_own = stack.site is None and self.log.place.phase == "backward" and isinstance(returned, torch.Tensor)
-        if is_own and isinstance(variable, torch.Tensor) and is_followed(returned) and returned.shape == variable.shape:
-            self.memory.reshape(returned)
-            self.memory.label(returned, Label("grad", "gradient", owner=self.memory.owner(variable)))
+    def _note_gradient(self, schema: Schema, stack: Stack, given: Arguments, returned: Any) -> None:
+        if schema.name == "ones_like" and "seed" in stack.marks:
+            for loss in given.followed:
+                if region := loss.region:
+                    self.log.losses.append(region.version)
+                    self.gradients.watch(loss)
+        if stack.site is None and self.log.place.phase == "backward" and isinstance(returned, torch.Tensor):
+            variable = getattr(torch._C._current_autograd_node(), "variable", None)
+            gradient = self.memory.follow(returned) if isinstance(variable, torch.Tensor) else None
+            if gradient and variable is not None and returned.shape == variable.shape:
+                self.memory.reshape(gradient)
+                self.memory.label(returned, Label("grad", "gradient", owner=self.memory.owner(variable)))
 
     def took(self, tensor: Tensor, frame: FrameType, method: str) -> None:
         """Python has taken a tensor's values, or its address."""
         with self._lock, unobserved():
-            if not (is_followed(tensor) and tensor.numel()):
+            if not (tensor.numel() and (taken := self.memory.follow(tensor))):
                 return
-            stack = self.places.stack()
-            if self.memory.meet(tensor):
-                self.names.outsider(tensor, stack.frames[::-1])
+            stack, storage = self.places.stack(), taken.storage
+            if self.memory.meet(taken):
+                self.names.outsider(taken, stack.frames[::-1])
             self.log.place = self.places.place(stack, False)
-            self.outside.check([tensor], is_taken=True)
-            storage = self.memory.storage(tensor)
+            self.outside.check([taken], is_taken=True)
             storage.has_pointer |= method == "data_ptr"
             storage.is_exposed |= method in ("data_ptr", "numpy", "__dlpack__")
             if method == "data_ptr":
-                if storage.history.origin != "uninitialized" or self.memory.find(tensor):
-                    region = self.memory.region(tensor)
-                    self.outside.guard(region.version, at_offset(tensor.untyped_storage(), *region.extent))
-            elif (need := self.fates.need(frame))[0] and (guard := calls.add_guard(self.memory, tensor)):
-                guard.needed_at = need[1]
-            self.outside.watch([tensor])
-            found = self.memory.find(tensor)
-            if found and tensor.is_floating_point() and found.extent.is_filled_by(Extent.of(tensor)):
+                if storage.history.origin != "uninitialized" or taken.region:
+                    region = self.memory.region(taken)
+                    self.outside.guard(region.version, region.extent.on(taken.memory))
+            elif (need := self.fates.need(frame))[0]:
+                calls.add_guard(self.memory, taken).needed_at = need[1]
+            self.outside.watch([taken])
+            found = taken.region
+            if found and tensor.is_floating_point() and found.extent.is_filled_by(taken.extent):
                 self.log.taken.add(found.version)
 
 

@@ -11,9 +11,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from graphlab.dialects.aten.calls import Layout
 from graphlab.dialects.aten.tensors import Tensor, unobserved
-from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.log import Version
-from graphlab.frontend.pytorch.memory import Memory
+from graphlab.frontend.pytorch.memory import Followed, Memory
 
 
 class Gradients:
@@ -21,12 +20,13 @@ class Gradients:
         self.memory = memory
         self._hooks: dict[Version, Any] = {}
 
-    def watch(self, tensor: Tensor) -> None:
+    def watch(self, operand: Followed) -> None:
         """Called for each operand, since a result has no autograd node until its call has returned."""
-        base = tensor if tensor._base is None else tensor._base
-        region = self.memory.find(base) if base.requires_grad and not base.is_leaf else None
-        if region and region.version not in self._hooks and region.extent.is_filled_by(extent := Extent.of(base)):
-            hook = partial(self._arrived, region.version, extent.layout, base.output_nr)
+        base = operand.tensor if operand.tensor._base is None else operand.tensor._base
+        whole = None if base.is_leaf else operand if base is operand.tensor else self.memory.follow(base)
+        region = whole and whole.region
+        if whole and region and region.version not in self._hooks and region.extent.is_filled_by(whole.extent):
+            hook = partial(self._arrived, region.version, whole.extent.layout, base.output_nr)
             self._hooks[region.version] = base.grad_fn.register_prehook(hook)
 
     def _arrived(self, version: Version, layout: Layout, number: int, gradients: Sequence[Tensor]) -> None:
@@ -34,8 +34,8 @@ class Gradients:
             self.link(version, layout, gradients[number])
 
     def link(self, version: Version, layout: Layout, gradient: Tensor) -> None:
-        region = None if gradient is None else self.memory.find(gradient)
-        if region and (extent := Extent.of(gradient)).layout.dtype == region.version.layout.dtype:
+        found = None if gradient is None else self.memory.follow(gradient)
+        if found and (region := found.region) and (extent := found.extent).layout.dtype == region.version.layout.dtype:
             self.memory.log.gradients[version] = (
                 region.version,
                 extent.start - region.extent.start,

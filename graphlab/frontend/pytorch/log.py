@@ -13,7 +13,7 @@ from graphlab.frontend.base.sites import Site
 from graphlab.ir.node import Phase
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Root:
     """A module that is a part of no other. Its ``name`` goes before its paths where several have parameters."""
 
@@ -31,7 +31,7 @@ class Label:
     owner: tuple[History, int] | None = None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class History:
     """What is known of a storage, and outlives it. ``labels`` are by the byte at which a tensor starts."""
 
@@ -42,7 +42,7 @@ class History:
     """How many steps had been recorded by then."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Version:
     """What a region of a storage held for a time. A leaf has ``kept``."""
 
@@ -73,7 +73,7 @@ class Place(NamedTuple):
     """Whether a checkpoint is running its forward pass again."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Step:
     """``call`` lacks the layouts of the versions, which may yet be given the shapes that the user sees."""
 
@@ -97,7 +97,7 @@ class Step:
         return self.attrs | {CALL: call}
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Log:
     steps: list[Step] = field(default_factory=list)
     place: Place = field(default_factory=Place)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,10 +12,10 @@ from typing import Any
 import torch
 
 from graphlab.dialects.aten.calls import Layout
-from graphlab.dialects.aten.tensors import DTYPE_NAMES, Kept, Tensor, at_offset, unobserved
+from graphlab.dialects.aten.tensors import DTYPE_NAMES, Kept, Tensor, unobserved
 from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.log import History, Label, Log, Version
-from graphlab.frontend.pytorch.snapshots import address_of, copy_of, sharing
+from graphlab.frontend.pytorch.snapshots import copy_of, sharing
 
 _SHARED_STATE_BYTES, _SHARED_BYTES = 1 << 16, 1 << 26
 """A weight or state of the first size shares its memory with the user's until either is written to. Any other tensor
@@ -23,7 +24,7 @@ _WHOLE_BYTES = 1 << 20
 """A slice is read from the tensor that it was taken of, unless that is larger than this and many times the slice."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Storage:
     """``wholes`` are tensors from outside that were seen, but may not have been read."""
 
@@ -41,18 +42,14 @@ class Storage:
     checked_at: int = 0
     """How many steps had been recorded when it was last known to be unchanged."""
 
-    def is_intact(self, tensor: Tensor) -> bool:
-        """Whether it still shares its memory with its shadow. See ``outside.py``."""
-        return self.shadow is not None and self.shadow_address == address_of(tensor)
-
     def holder(self, extent: Extent) -> Region | None:
         for region in self.regions:
-            if region.extent.contains(extent):
+            if region.extent is extent or region.extent.contains(extent):
                 return region
         return None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Region:
     """Regions of one storage overlap only as long as none of them has been written to."""
 
@@ -63,7 +60,35 @@ class Region:
     """The version that ``mirror`` is a copy of. See ``outside.py``."""
 
 
-_memories: weakref.WeakSet[Memory] = weakref.WeakSet()
+@dataclass(eq=False, slots=True)
+class Followed:
+    """A tensor and where it lies. That holds until a call writes to it, and none is kept after its call."""
+
+    tensor: Tensor
+    memory: Any
+    storage: Storage
+    extent: Extent
+
+    @property
+    def region(self) -> Region | None:
+        return self.storage.holder(self.extent)
+
+    @property
+    def address(self) -> int:
+        """Of its storage. Asking does not end any sharing."""
+        return int(self.tensor.const_data_ptr() - self.extent.start)
+
+    @property
+    def is_intact(self) -> bool:
+        """Whether it still shares its memory with its shadow. See ``outside.py``."""
+        return self.storage.shadow is not None and self.storage.shadow_address == self.address
+
+
+_memories: set[weakref.ref[Memory]] = set()
+
+
+def _open_memories() -> list[Memory]:
+    return [memory for reference in list(_memories) if (memory := reference()) and memory.is_open]
 
 
 def is_followed(tensor: Tensor) -> bool:
@@ -82,13 +107,21 @@ class Memory:
         self.freed: list[tuple[int, Version]] = []
         """With how many steps had been recorded by then."""
         self._storages: dict[int, tuple[Any, Storage]] = {}
-        _memories.add(self)
+        _memories.add(weakref.ref(self, _memories.discard))
 
-    def storage(self, tensor: Tensor) -> Storage:
+    def follow(self, tensor: Tensor) -> Followed | None:
+        if not is_followed(tensor):
+            return None
         memory = tensor.untyped_storage()
-        if (key := id(memory)) not in self._storages:
-            self._storages[key] = weakref.ref(memory, partial(_freed, weakref.ref(self), key)), Storage()
-        return self._storages[key][1]
+        return Followed(tensor, memory, self._storage(memory), Extent.of(tensor))
+
+    def follow_all(self, items: Iterable[Any]) -> list[Followed]:
+        return [found for item in items if isinstance(item, torch.Tensor) and (found := self.follow(item))]
+
+    def _storage(self, memory: Any) -> Storage:
+        if (known := self._storages.get(key := id(memory))) is None:
+            known = self._storages[key] = weakref.ref(memory, partial(_freed, weakref.ref(self), key)), Storage()
+        return known[1]
 
     def free(self, key: int) -> None:
         _, storage = self._storages.pop(key)
@@ -112,24 +145,24 @@ class Memory:
 
     def _own(self, memory: Any) -> None:
         """Tell PyTorch that the memory is no longer shared, unless a recording around this one has it."""
-        if not any(x is not self and x.is_open and id(memory) in x._storages for x in list(_memories)):
+        if not any(x is not self and id(memory) in x._storages for x in _open_memories()):
             memory.data_ptr()
 
     def label(self, tensor: Tensor, label: Label) -> None:
         """A name that is a mere variable's gives way to any other."""
-        if is_followed(tensor):
-            labels, start = self.storage(tensor).history.labels, tensor.storage_offset() * tensor.itemsize
+        if owner := self.owner(tensor):
+            labels, start = owner[0].labels, owner[1]
             if start not in labels or (label.role and not (labels[start].role and labels[start].text)):
                 labels[start] = label
 
     def owner(self, tensor: Tensor) -> tuple[History, int] | None:
-        return (
-            (self.storage(tensor).history, tensor.storage_offset() * tensor.itemsize) if is_followed(tensor) else None
-        )
+        if not is_followed(tensor):
+            return None
+        return self._storage(tensor.untyped_storage()).history, tensor.storage_offset() * tensor.itemsize
 
-    def reshape(self, view: Tensor) -> None:
+    def reshape(self, view: Followed) -> None:
         """Give a computed value the shape of a view of all of it."""
-        region, extent = self.find(view), Extent.of(view)
+        region, extent = view.region, view.extent
         if region and region.version.kept is None and region.extent.is_filled_by(extent):
             region.extent, region.version.layout = extent, extent.layout
 
@@ -137,34 +170,34 @@ class Memory:
         known = self._storages.get(id(tensor.untyped_storage())) if is_followed(tensor) else None
         return known[1].holder(Extent.of(tensor)) if known else None
 
-    def meet(self, tensor: Tensor) -> bool:
+    def meet(self, tensor: Followed) -> bool:
         """Note a tensor that may be the whole of which others are parts, and say whether it is new."""
-        storage, extent = self.storage(tensor), Extent.of(tensor)
+        storage, extent = tensor.storage, tensor.extent
         if storage.holder(extent) or any(whole.contains(extent) for whole in storage.wholes):
             return False
         storage.wholes.append(extent.without_repeats())
         return True
 
-    def made(self, tensor: Tensor) -> Region:
+    def made(self, tensor: Followed) -> Region:
         """For a tensor that an operator returned, or wholly overwrote."""
-        storage, extent = self.storage(tensor), Extent.of(tensor).without_repeats()
+        storage, extent = tensor.storage, tensor.extent.without_repeats()
         storage.regions.append(region := Region(extent, Version(extent.layout, extent.start, storage.history)))
         return region
 
-    def forget(self, tensor: Tensor) -> None:
+    def forget(self, tensor: Followed) -> None:
         """Something that is not in the graph has written to it, so the next read finds a new leaf."""
-        storage, extent = self.storage(tensor), Extent.of(tensor)
+        storage, extent = tensor.storage, tensor.extent
         storage.regions = [region for region in storage.regions if not region.extent.meets(extent)]
 
-    def is_untouched(self, tensor: Tensor) -> bool:
+    def is_untouched(self, tensor: Followed) -> bool:
         """Whether no region holds any of it, and it is not known to be a part of anything larger."""
-        storage, extent = self.storage(tensor), Extent.of(tensor)
+        storage, extent = tensor.storage, tensor.extent
         is_part = any(whole.meets(extent) and not whole.is_filled_by(extent) for whole in storage.wholes)
         return not (is_part or any(region.extent.meets(extent) for region in storage.regions))
 
-    def region(self, tensor: Tensor, to_write: bool = False) -> Region:
+    def region(self, tensor: Followed, to_write: bool = False) -> Region:
         """The region that holds all of a tensor. What was not known until now becomes a leaf."""
-        storage, extent, memory = self.storage(tensor), Extent.of(tensor), tensor.untyped_storage()
+        storage, extent, memory = tensor.storage, tensor.extent, tensor.memory
         region = storage.holder(extent)
         is_new = region is None
         if region is None:
@@ -172,7 +205,7 @@ class Memory:
             wholes = (x for x in storage.wholes if x.contains(extent) and x.stop <= memory.nbytes())
             whole = next((x for x in wholes if x.stop - x.start <= most or is_state(storage.history, x)), None)
             region = self._leaf(storage, memory, whole or extent.without_repeats())
-        if is_new or to_write:
+        if (is_new or to_write) and len(storage.regions) > 1:
             others = [other for other in storage.regions if other is not region and other.extent.meets(region.extent)]
             if others and (to_write or any(other.version.kept is None for other in others)):
                 region = self._merged(storage, memory, region)
@@ -189,10 +222,10 @@ class Memory:
 
     def _leaf(self, storage: Storage, memory: Any, extent: Extent) -> Region:
         least = max(_SHARED_STATE_BYTES if is_state(storage.history, extent) else _SHARED_BYTES, memory.nbytes() // 2)
-        is_shared = memory.resizable() and extent.layout.is_dense and extent.stop - extent.start >= least
+        is_shared = memory.resizable() and extent.is_dense and extent.stop - extent.start >= least
         is_shared &= not storage.is_exposed
         storage.may_move |= is_shared
-        copy = (sharing if is_shared else copy_of)(at_offset(memory, *extent))
+        copy = (sharing if is_shared else copy_of)(extent.on(memory))
         storage.regions.append(
             region := Region(extent, Version(extent.layout, extent.start, storage.history, Kept(copy)))
         )
@@ -228,14 +261,12 @@ def _freed(owner: weakref.ref[Memory], key: int, storage: object) -> None:
 
 
 def _shared_leaves(storage: Storage) -> list[Kept]:
-    leaves = (region.version.kept for region in storage.regions)
-    return [leaf for leaf in leaves if leaf and torch._C._is_cow_tensor(leaf.tensor)]
+    return [leaf for x in storage.regions if (leaf := x.version.kept) and torch._C._is_cow_tensor(leaf.tensor)]
 
 
 def before_resizing(memory: Any) -> None:
     """PyTorch breaks a storage that it resizes while that is shared, or once was."""
     with unobserved():
-        for each in list(_memories):
-            if each.is_open:
-                each.stop_sharing(memory)
+        for each in _open_memories():
+            each.stop_sharing(memory)
         memory.data_ptr()

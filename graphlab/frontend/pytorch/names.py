@@ -15,7 +15,7 @@ import torch
 from graphlab.dialects.aten.tensors import Tensor
 from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.log import Label, Root
-from graphlab.frontend.pytorch.memory import Memory, is_followed
+from graphlab.frontend.pytorch.memory import Followed, Memory
 
 _MOST_MEMBERS = 32
 
@@ -100,9 +100,9 @@ class Names:
         if tensor.is_leaf and tensor.grad is not None:
             self.memory.label(tensor.grad, Label("grad", "gradient", owner=self.memory.owner(tensor)))
 
-    def outsider(self, tensor: Tensor, frames: Sequence[FrameType]) -> None:
+    def outsider(self, found: Followed, frames: Sequence[FrameType]) -> None:
         """Name a tensor that the recording meets for the first time."""
-        history, start = self.memory.storage(tensor).history, Extent.of(tensor).start
+        tensor, history, start = found.tensor, found.storage.history, found.extent.start
         is_parameter = isinstance(tensor, torch.nn.Parameter)
         if start not in history.labels and is_parameter:
             self._find_root(frames, lambda whole: any(part is tensor for part in whole.parameters()))
@@ -114,7 +114,7 @@ class Names:
     def optimizer(self, optimizer: Any, frames: Sequence[FrameType]) -> None:
         if id(optimizer) not in self._optimizers:
             self._optimizers[id(optimizer)] = optimizer
-            for parameter in filter(is_followed, _parameters(optimizer)):
+            for parameter in self.memory.follow_all(_parameters(optimizer)):
                 self.outsider(parameter, frames)
             self._label_optimizer(optimizer)
 
@@ -136,8 +136,8 @@ class Names:
         for name, tensor in _of_kind(torch.Tensor, frames):
             region = None if torch.nn.parameter.is_lazy(tensor) else self.memory.find(tensor)
             if region and region.extent.is_filled_by(Extent.of(tensor)):
-                if region.version.label is None:
-                    self.memory.reshape(tensor)
+                if region.version.label is None and (view := self.memory.follow(tensor)):
+                    self.memory.reshape(view)
                 self.memory.label(tensor, Label(name))
 
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,10 +19,9 @@ from graphlab.dialects.aten.kernels import VALUES, Kernel
 from graphlab.dialects.aten.operators import aten_operator
 from graphlab.dialects.aten.tensors import Tensor, as_numpy, at_offset, through, to_numpy
 from graphlab.frontend.base.sites import source_of
-from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.log import Log, Step, Version
-from graphlab.frontend.pytorch.memory import Memory, Region, Storage, is_followed, is_state
-from graphlab.frontend.pytorch.snapshots import MappedFiles, address_of, copy_of, have_same_bits
+from graphlab.frontend.pytorch.memory import Followed, Memory, Region, is_state
+from graphlab.frontend.pytorch.snapshots import MappedFiles, copy_of, holds_bits
 from graphlab.ir.types import Array
 
 KERNEL = "a kernel outside PyTorch"
@@ -37,67 +35,62 @@ class Outside:
         self._guarded: set[Version] = set()
         self._files = MappedFiles()
 
-    def watch(self, tensors: Iterable[Tensor]) -> None:
-        for tensor in tensors:
-            if not (is_followed(tensor) and tensor.numel()):
+    def watch(self, tensors: Iterable[Followed]) -> None:
+        for each in tensors:
+            storage = each.storage
+            if each.extent.is_empty:
                 continue
-            storage = self.memory.storage(tensor)
             storage.checked_at = len(self.log.steps)
-            if storage.is_intact(tensor):
+            if each.is_intact:
                 continue
             storage.shadow = None
-            if storage.may_move and not storage.is_exposed and tensor.untyped_storage().resizable():
-                with suppress(RuntimeError):  # Pinned memory cannot be shared.
-                    storage.shadow, storage.shadow_address = torch._lazy_clone(tensor), address_of(tensor)
+            if storage.may_move and not storage.is_exposed and each.memory.resizable():
+                try:
+                    storage.shadow, storage.shadow_address = torch._lazy_clone(each.tensor), each.address
                     continue
+                except RuntimeError:  # Pinned memory cannot be shared.
+                    pass
             for region in storage.regions:
                 if region.mirrored is not region.version:
-                    region.mirror, region.mirrored = self._mirror(storage, region, tensor), region.version
+                    region.mirror, region.mirrored = self._mirror(region, each), region.version
 
-    def _mirror(self, storage: Storage, region: Region, tensor: Tensor) -> Tensor:
+    def _mirror(self, region: Region, tensor: Followed) -> Tensor:
         if region.version.kept:
             return region.version.kept.tensor
-        is_mapped = self._is_mapped(storage, region, tensor)
-        return None if is_mapped else copy_of(at_offset(tensor.untyped_storage(), *region.extent))
+        return None if self._is_mapped(region, tensor) else copy_of(region.extent.on(tensor.memory))
 
-    def _is_mapped(self, storage: Storage, region: Region, tensor: Tensor) -> bool:
+    def _is_mapped(self, region: Region, tensor: Followed) -> bool:
         """A checkpoint's weights are too large to compare at each read, so that waits for a write or the end."""
-        is_plain = not (storage.is_exposed or tensor.untyped_storage().resizable())
-        return is_plain and is_state(storage.history, region.extent) and tensor in self._files
+        is_plain = not (tensor.storage.is_exposed or tensor.memory.resizable())
+        return is_plain and is_state(tensor.storage.history, region.extent) and tensor.tensor in self._files
 
-    def check(self, tensors: Iterable[Tensor], is_taken: bool = False, is_last: bool = False) -> None:
+    def check(self, tensors: Iterable[Followed], is_taken: bool = False, is_last: bool = False) -> None:
         """Python may just have taken the values, which explains a move. Or this may be the last look at them."""
-        for tensor in tensors:
-            if is_followed(tensor) and tensor.numel():
-                storage = self.memory.storage(tensor)
-                if not storage.is_intact(tensor) and self._look(storage, tensor, is_taken, is_last):
-                    self._guard_what_was_read(storage.checked_at)
+        for each in tensors:
+            if not (each.extent.is_empty or each.is_intact) and self._look(each, is_taken, is_last):
+                self._guard_what_was_read(each.storage.checked_at)
 
     def close(self) -> None:
-        self.check((tensor for _, tensor in self._alive()), is_last=True)
+        self.check(self._alive(), is_last=True)
 
-    def _alive(self) -> list[tuple[Storage, Tensor]]:
-        return [
-            (storage, at_offset(memory, 0, Layout("uint8", (memory.nbytes(),), (1,))))
-            for memory, storage in self.memory.alive()
-            if memory.nbytes()
-        ]
+    def _alive(self) -> list[Followed]:
+        sizes = ((memory, memory.nbytes()) for memory, _ in self.memory.alive())
+        return self.memory.follow_all(at_offset(x, 0, Layout("uint8", (size,), (1,))) for x, size in sizes if size)
 
-    def _look(self, storage: Storage, tensor: Tensor, is_taken: bool = False, is_last: bool = False) -> bool:
+    def _look(self, tensor: Followed, is_taken: bool = False, is_last: bool = False) -> bool:
         """Make new leaves of what was written to, and say whether a kernel did that."""
-        memory, was_exposed = tensor.untyped_storage(), storage.is_exposed
+        storage, memory, was_exposed = tensor.storage, tensor.memory, tensor.storage.is_exposed
         storage.regions = [region for region in storage.regions if region.extent.stop <= memory.nbytes()]
         if storage.shadow is not None:
             old, storage.shadow, storage.is_exposed = storage.shadow.untyped_storage(), None, True
             for region in storage.regions:
-                region.mirror, region.mirrored = at_offset(old, *region.extent), region.version
+                region.mirror, region.mirrored = region.extent.on(old), region.version
                 if not is_taken:
                     self.guard(region.version, region.mirror)
-        mirrored = [region for region in storage.regions if region.mirror is not None]
-        mapped = [region for region in mirrored if self._is_mapped(storage, region, tensor)]
-        mirrored = mirrored if is_last or is_taken else [region for region in mirrored if region not in mapped]
-        met = [region for region in mirrored if region.extent.meets(Extent.of(tensor))]
-        stale = [region for region in met if not have_same_bits(at_offset(memory, *region.extent), region.mirror)]
+        stale = [region for region in storage.regions if self._is_stale(region, tensor, is_last or is_taken)]
+        if not stale and storage.history.origin != "uninitialized":
+            return False
+        mapped = [region for region in stale if self._is_mapped(region, tensor)]
         storage.regions = [region for region in storage.regions if region not in stale]
         storage.wholes += [region.extent for region in stale]
         if not (memory.resizable() or storage.has_pointer or any(is_state(storage.history, x.extent) for x in stale)):
@@ -112,19 +105,27 @@ class Outside:
             written += [x for x in unknown if x.stop <= memory.nbytes()]
         for extent in written:
             storage.is_exposed = True
-            region = self.memory.region(at_offset(memory, *extent))
-            region.mirror, region.mirrored = self._mirror(storage, region, tensor), region.version
+            region = self.memory.region(Followed(extent.on(memory), memory, storage, extent))
+            region.mirror, region.mirrored = self._mirror(region, tensor), region.version
             self.log.kept[region.version] = KERNEL
             where = f" near {source}" if (source := source_of(self.log.place.site)) else ""
             self.log.notes[f"A kernel outside PyTorch{where} cannot be run again, so what it wrote is kept."] = None
         return bool(written)
 
+    def _is_stale(self, region: Region, tensor: Followed, even_if_mapped: bool) -> bool:
+        if region.mirror is None or not region.extent.meets(tensor.extent):
+            return False
+        if not even_if_mapped and self._is_mapped(region, tensor):
+            return False
+        return not holds_bits(tensor.memory, tensor.address, region.extent, region.mirror)
+
     def _guard_what_was_read(self, since: int) -> None:
         """That is whatever has moved, has no shadow to tell, or was freed before it could be asked."""
         found = [since]
-        for storage, tensor in self._alive():
-            if not storage.is_intact(tensor):
-                if storage.shadow is not None and self._look(storage, tensor):
+        for tensor in self._alive():
+            if not tensor.is_intact:
+                storage = tensor.storage
+                if storage.shadow is not None and self._look(tensor):
                     found.append(storage.checked_at)
                 for region in storage.regions:
                     self.guard(region.version, region.mirror)

@@ -13,7 +13,7 @@ from graphlab.frontend.pytorch import calls, readings
 from graphlab.frontend.pytorch.assembly import assemble
 from graphlab.frontend.pytorch.dispatch_mode import RecordingMode
 from graphlab.frontend.pytorch.log import Label, Log, Step, Version
-from graphlab.frontend.pytorch.memory import Memory, is_followed
+from graphlab.frontend.pytorch.memory import Memory
 from graphlab.frontend.pytorch.outside import fill_in
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
@@ -38,10 +38,10 @@ class Recorder:
         """Make these the graph's inputs, and all else that comes from outside its parameters."""
         self.log.inputs = []
         for name, tensor in inputs.items():
-            if not is_followed(tensor):
+            if not (found := self.memory.follow(tensor)):
                 raise InputError(f"{name!r} is not an ordinary dense tensor, and cannot be an input of a graph")
             self.memory.label(tensor, Label(name))
-            self.log.inputs.append(self.memory.region(tensor).version)
+            self.log.inputs.append(self.memory.region(found).version)
 
     def start(self, home: FrameType) -> None:
         self._mode, self.memory.is_open = RecordingMode(self.memory, home), True
@@ -69,15 +69,14 @@ class Recorder:
         chosen = []
         with unobserved():
             for tensor in tensors or ():
-                if self._mode and isinstance(tensor, torch.Tensor):
-                    self._mode.outside.check([tensor])
-                region = self.memory.find(tensor) if isinstance(tensor, torch.Tensor) else None
-                if region is None and self._mode and isinstance(tensor, torch.Tensor) and is_followed(tensor):
-                    region = self.memory.region(tensor)
-                if region is None:
+                found = self.memory.follow(tensor) if isinstance(tensor, torch.Tensor) else None
+                if found and self._mode:
+                    self._mode.outside.check([found])
+                    self.memory.region(found)
+                if not (found and (region := found.region)):
                     what = "a tensor that it never used" if isinstance(tensor, torch.Tensor) else f"{tensor!r:.40}"
                     raise InputError(f"an output of a recording must be a tensor that it computed or read, not {what}")
-                chosen.append(calls.view_of(self.memory, tensor, region))
+                chosen.append(calls.view_of(self.memory, found, region))
         self.outputs, self._chosen = (None, None) if tensors is None else (list(tensors), chosen)
         self._built = None
 

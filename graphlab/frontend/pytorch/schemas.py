@@ -29,12 +29,16 @@ class Schema:
     """``operator`` is ``None`` for one that must not be run again."""
 
     name: str
+    overload: str
+    """As a ``Call`` has it."""
     operator: Aten | None
     names: tuple[str, ...]
     written: frozenset[str]
     overwritten: frozenset[str]
     """Those of the written whose old values do not matter."""
+    is_aten: bool
     is_composite: bool
+    is_view: bool
     is_empty: bool
     is_ignored: bool
     """It only changes a tensor's shape or autograd's view of it, or does something else that no value shows."""
@@ -60,11 +64,14 @@ def schema_of(overload: Any) -> Schema:
         operator = None if overload.namespace in _COMMUNICATING else custom_operator(overload.overloadpacket)
     return Schema(
         name,
+        f"{name}.{overload._overloadname}" if is_guard else overload._overloadname,
         operator,
         tuple(x.name for x in schema.arguments),
-        frozenset(x.name for x in written),
+        frozenset(x.name for x in (schema.arguments if overload.namespace == "c10d" else written)),
         frozenset(x.name for x in written if is_aten and (x.is_out or _OVERWRITING.fullmatch(name))),
+        is_aten,
         is_dispatched and is_composite(overload),
+        overload.is_view,
         is_aten and bool(_EMPTY.fullmatch(name)),
         torch.Tag.inplace_view in overload.tags
         or name == "record_stream"
@@ -78,11 +85,9 @@ def schema_of(overload: Any) -> Schema:
     )
 
 
-def written_by(overload: Any, schema: Schema, arguments: dict[str, Any]) -> frozenset[str]:
+def written_by(schema: Schema, arguments: dict[str, Any]) -> frozenset[str]:
     if schema.averages and arguments.get("training", True):
         return frozenset(("running_mean", "running_var"))
-    if overload.namespace == "c10d":
-        return frozenset(arguments)
     return schema.written
 
 

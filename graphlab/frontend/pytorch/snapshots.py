@@ -13,9 +13,12 @@ from typing import Any
 
 import torch
 
-from graphlab.dialects.aten.tensors import Tensor, allocate, layout_of
+from graphlab.dialects.aten.tensors import Tensor, allocate
+from graphlab.frontend.pytorch.extents import Extent
 
 _HUGE_PAGE = 1 << 21
+_FRESH_BYTES = 1 << 25
+"""From this size, ``malloc`` always asks for fresh pages. Below it, it has memory that the step has just freed."""
 _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", ctypes.cdll.msvcrt if sys.platform == "win32" else ctypes.CDLL(None))
 )
@@ -24,10 +27,10 @@ _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctype
 
 def copy_of(tensor: Tensor) -> Tensor:
     """With the same strides, if it is dense. A large one gets huge pages, since page faults cost more than copying."""
-    layout = layout_of(tensor)
-    if not layout.is_dense:
+    layout = (extent := Extent.of(tensor)).layout
+    if not extent.is_dense:
         return tensor.clone()
-    if not (tensor.is_cpu and tensor.nbytes >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE")):
+    if not (tensor.is_cpu and tensor.nbytes >= _FRESH_BYTES and hasattr(mmap, "MADV_HUGEPAGE")):
         return allocate(layout).copy_(tensor)
     size = layout.misalignment + tensor.nbytes
     pages = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
@@ -45,16 +48,11 @@ def sharing(tensor: Tensor) -> Tensor:
     return copy_of(tensor)
 
 
-def address_of(tensor: Tensor) -> int:
-    """Of its storage. Asking does not end any sharing."""
-    return int(tensor.const_data_ptr() - tensor.storage_offset() * tensor.itemsize)
-
-
-def have_same_bits(first: Tensor, second: Tensor) -> bool:
-    layout = layout_of(first)
-    if first.is_cpu and layout[:4] == layout_of(second)[:4] and layout.is_dense:
-        return not _memcmp(first.const_data_ptr(), second.const_data_ptr(), first.nbytes)
-    return bool(torch.equal(*(x.reshape(-1).contiguous().view(torch.uint8) for x in (first, second))))
+def holds_bits(memory: Any, address: int, extent: Extent, copy: Tensor) -> bool:
+    """Whether that part of the storage, which lies at ``address``, is just like ``copy``."""
+    if extent.layout.device == "cpu" and extent.is_dense and extent.layout[:4] == Extent.of(copy).layout[:4]:
+        return not _memcmp(address + extent.start, copy.const_data_ptr(), extent.stop - extent.start)
+    return bool(torch.equal(*(x.reshape(-1).contiguous().view(torch.uint8) for x in (extent.on(memory), copy))))
 
 
 class MappedFiles:

@@ -64,8 +64,8 @@ def test_a_tensor_whose_values_were_taken_can_be_resized():
 
 
 @pytest.mark.parametrize("offset", [0, 3])
-def test_a_copy_of_several_megabytes_is_whole(offset):
-    x = torch.rand(1100 * 1000 + offset)[offset:].view(1100, 1000).t()
+def test_a_copy_that_gets_pages_of_its_own_is_whole(offset):
+    x = torch.rand(8500 * 1000 + offset)[offset:].view(8500, 1000).t()
     with gl.record() as step:
         sums = x.sum(0)
     x.zero_()
