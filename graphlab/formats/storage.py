@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -22,6 +24,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Content: TypeAlias = Callable[[BinaryIO], object]
 """Writes a file piece by piece, so that it need not be in memory whole."""
 HEAD_BYTES = 512
+_PART, _MOST_READERS = 4 << 20, 4
 
 _IMPOSTORS = {
     rb"\Z": "is empty; its download or copy may have failed",
@@ -79,6 +82,48 @@ def read_bytes(path: PathLike, count: int = -1) -> bytes:
     """The contents of a file that ``open_to_read`` accepts, or their first ``count`` bytes."""
     with open_to_read(path) as stream:
         return stream.read(count)
+
+
+def read_into(file: BinaryIO, pieces: Sequence[tuple[int, Array]]) -> None:
+    """Fill each array of bytes from its position in the file. Most of the time goes to touching new memory, so
+    threads share the work."""
+    parts = [(start + at, array[at : at + _PART].data) for start, array in pieces for at in range(0, len(array), _PART)]
+    errors: list[Exception] = []
+
+    def work() -> None:
+        try:
+            while not errors and (part := next(waiting, None)):
+                _read_part(file, *part)
+        except Exception as error:
+            errors.append(error)
+
+    waiting, size = iter(parts), sum(len(array) for _, array in pieces)
+    count = min(size // _PART, os.cpu_count() or 1, _MOST_READERS) if hasattr(os, "preadv") else 1
+    helpers = []
+    try:
+        with suppress(RuntimeError):  # The process may have no more threads.
+            for _ in range(count - 1):
+                (helper := threading.Thread(target=work)).start()
+                helpers.append(helper)
+        work()
+    finally:
+        parts.clear()  # After Ctrl-C, the others stop too.
+        for helper in helpers:
+            helper.join()
+    if errors:
+        raise errors[0]
+
+
+def _read_part(file: BinaryIO, start: int, target: memoryview) -> None:
+    while target:
+        if hasattr(os, "preadv"):
+            count = os.preadv(file.fileno(), [target], start)
+        else:
+            file.seek(start)
+            count = file.readinto(target)  # type: ignore[attr-defined]
+        if not count:
+            raise OSError(errno.EIO, "it was cut short while it was read")
+        start, target = start + count, target[count:]
 
 
 def raw_bytes(array: Array) -> memoryview:

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Iterator
-from io import BufferedReader
+from typing import BinaryIO
 
 from google.protobuf.message import DecodeError, Message
 
 from graphlab.dialects.onnx.protos import pb
+from graphlab.formats.storage import read_into
 from graphlab.ir.pages import small_pages
 from graphlab.ir.types import Array
 from graphlab.ops.resources import aligned
@@ -25,7 +26,7 @@ _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
 
-def parse(file: BufferedReader) -> tuple[pb.ModelProto, Array]:
+def parse(file: BinaryIO) -> tuple[pb.ModelProto, Array]:
     """The model, and the bytes at ``LOCATION``."""
     model, weights = pb.ModelProto(), []
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -36,14 +37,14 @@ def parse(file: BufferedReader) -> tuple[pb.ModelProto, Array]:
                 if found and tensor.data_location != pb.TensorProto.EXTERNAL:
                     weights.append((tensor, found[-1]))
     held, offset = small_pages(sum(aligned(len(raw)) for _, raw in weights)), 0
+    pieces = []
     for tensor, raw in weights:
-        file.seek(raw.start)
-        if file.readinto(held[offset : offset + len(raw)].data) != len(raw):
-            raise DecodeError("the file was cut short while it was read")
+        pieces.append((raw.start, held[offset : offset + len(raw)]))
         tensor.data_location = pb.TensorProto.EXTERNAL
         for key, value in {"location": LOCATION, "offset": offset, "length": len(raw)}.items():
             tensor.external_data.add(key=key, value=str(value))
         offset += aligned(len(raw))
+    read_into(file, pieces)
     return model, held
 
 
@@ -68,6 +69,8 @@ def _merge_all_but(message: Message, number: int, data: mmap.mmap, span: range, 
 
 def _varint(data: mmap.mmap, position: int) -> tuple[int, int]:
     """The number that starts there, and the position after it."""
+    if position < len(data) and data[position] < 0x80:
+        return data[position], position + 1
     value = 0
     for index, byte in enumerate(data[position : position + 10]):
         value |= (byte & 0x7F) << 7 * index

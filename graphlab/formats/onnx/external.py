@@ -13,7 +13,7 @@ from pathlib import Path
 from graphlab.dialects.onnx.definition import element_type
 from graphlab.dialects.onnx.messages import embedded_array, require_possible_shape
 from graphlab.dialects.onnx.protos import pb
-from graphlab.formats.storage import open_to_read
+from graphlab.formats.storage import open_to_read, read_into
 from graphlab.ir.errors import FormatError
 from graphlab.ir.pages import small_pages
 from graphlab.ir.types import Array
@@ -61,5 +61,5 @@ class ExternalData:
         data = small_pages(path.stat().st_size)
         if data.size:
             with open_to_read(path) as stream:
-                data = data[: stream.readinto(data.data)]  # type: ignore[attr-defined]
+                read_into(stream, [(0, data)])
         return data
