@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -35,14 +36,14 @@ class Constant:
     packed occupies memory in its first and last forms alone.
     """
 
-    __slots__ = ("__weakref__", "_array", "_computed", "_prepared", "depth", "recipe", "type")
+    __slots__ = ("__weakref__", "_array", "_held", "_prepared", "depth", "recipe", "type")
 
     def __init__(self, type: TensorType, array: Array | None = None, recipe: Recipe | None = None) -> None:
         self.type = type
         self.recipe = recipe
         self.depth: int = 1 + max((source.depth for source in recipe.inputs), default=0) if recipe else 0
         self._array = array
-        self._computed: dict[Constant, Array] | None = None
+        self._held: Callable[[], Array] | None = None
         self._prepared: dict[Hashable, Any] = {}
 
     @staticmethod
@@ -69,17 +70,18 @@ class Constant:
 
     def array(self) -> Array:
         """The value, as a NumPy array that must not be written to."""
-        computed = self._computed
-        return self._array if self._array is not None else self._compute({} if computed is None else computed)
+        if self._array is not None:
+            return self._array
+        return held() if (held := self._held) else self._compute({})
 
     @contextmanager
-    def computed_once(self) -> Iterator[None]:
-        """Keep the array, if it is asked for, until the block ends."""
+    def computed_once(self, compute: Callable[[], Array] | None = None) -> Iterator[None]:
+        """Keep the array, if it is asked for, until the block ends. ``compute`` is a quicker way to the same array."""
         try:
-            self._computed = {}
+            self._held = cache(compute or partial(self._compute, {}))
             yield
         finally:
-            self._computed = None
+            self._held = None
 
     def _compute(self, computed: dict[Constant, Array]) -> Array:
         if self._array is not None:

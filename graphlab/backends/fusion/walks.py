@@ -10,7 +10,7 @@ from graphlab.backends.base import Group, Strides, dense_strides, row_major
 from graphlab.backends.fusion.expressions import Expression, Expressions, Operand, lined_up
 from graphlab.backends.fusion.grouping import ROW_OPERATORS, row_axes
 from graphlab.ir.node import Node, Value
-from graphlab.ir.types import DType, Shape
+from graphlab.ir.types import Array, DType, Shape
 
 
 class Strided(NamedTuple):
@@ -104,6 +104,14 @@ def copy_walk(source: Value, strides: Strides, target: Any) -> Walk:
     tensors = [Strided(source, dtype, strides), Strided(target, dtype, row_major(shape))]
     load = Expression("load", (), dtype, attrs=(("operand", 0),))
     return _walk([load], [0], tensors, shape, [(axis, False) for axis in range(len(shape))])
+
+
+def cast_walk(source: Array, target: Array) -> Walk:
+    """Between row-major arrays of one shape."""
+    tensors = [Strided(array, array.dtype, (1,)) for array in (source, target)]
+    load = Expression("load", (), source.dtype, attrs=(("operand", 0),))
+    cast = Expression("cast", (0,), target.dtype, attrs=(("dtype", None),))
+    return _walk([load, cast], [1], tensors, (source.size,), [(0, False)])
 
 
 def row_products_walk(node: Node, strides: Mapping[Value, Strides], target: Any) -> Walk:

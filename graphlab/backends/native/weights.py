@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
 
-from graphlab.backends.base import Strides
-from graphlab.backends.native.launch import Argument
+from graphlab.backends.base import Declined, Strides
+from graphlab.backends.fusion.walks import cast_walk
+from graphlab.backends.native.fused import launch_of
+from graphlab.backends.native.launch import Argument, bind_launches
+from graphlab.backends.native.threads import Team
 from graphlab.backends.native.unpacking import BYTE, CHUNK_BYTES, LONGEST_RUN, Levels, Storage
 from graphlab.backends.native.vectors import FLOAT
-from graphlab.ir.constant import Constant
+from graphlab.ir.constant import SMALL, Constant
 from graphlab.ir.node import Value
 from graphlab.ir.pages import small_pages
 from graphlab.ir.records import Record
@@ -37,6 +40,25 @@ def is_compact(value: Value) -> bool:
         return False
     source = _source_of(value.constant)[0]
     return is_half(source.type.dtype) or _is_dequantized(source)
+
+
+def widening(constant: Constant, team: Team) -> Callable[[], Array] | None:
+    """For float32 that is cast from 16 bits, a way to its array that is several times as quick as NumPy's."""
+    recipe = constant.recipe
+    if not (recipe and recipe.op == "cast" and constant.type.dtype == FLOAT and is_half(recipe.inputs[0].type.dtype)):
+        return None
+
+    def widen() -> Array:
+        narrow = np.require(recipe.inputs[0].array(), requirements=["C", "A"])
+        wide = np.empty(narrow.shape, FLOAT)
+        try:
+            launch = launch_of(cast_walk(narrow, wide), team)
+        except Declined:
+            return narrow.astype(FLOAT)
+        bind_launches([launch], {}, None)()
+        return wide
+
+    return widen if constant.type.size > SMALL else None
 
 
 def _is_dequantized(constant: Constant) -> bool:

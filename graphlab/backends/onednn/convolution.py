@@ -7,9 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from graphlab.backends.base import Kernel
+from graphlab.backends.native.weights import widening
 from graphlab.backends.onednn.buffers import FLOAT, Buffer, channels_last
 from graphlab.backends.onednn.builder import KernelBuilder
 from graphlab.backends.onednn.codes import Algorithm, Argument, Propagation
+from graphlab.backends.onednn.library import current_team
 from graphlab.backends.onednn.primitives import Attributes, Descriptor, DnnlPrimitive
 from graphlab.backends.onednn.products import Product, feeder_of, finish_product, source_of
 from graphlab.ir.node import Node
@@ -77,7 +79,8 @@ def convolution(builder: KernelBuilder, node: Node) -> Kernel:
         bias_shape=(shape[1],),
         create=create,
     )
-    with weights.computed_once() if (weights := node.inputs[1].constant) else nullcontext():
+    weights = node.inputs[1].constant
+    with weights.computed_once(widening(weights, current_team())) if weights else nullcontext():
         if source_of(builder, node).dtype == FLOAT and (is_transposed or any(map(any, window.pads))):
             builder.require_finite(node.inputs[1])  # oneDNN skips the padding, where NumPy multiplies by zero.
         return finish_product(builder, product)
