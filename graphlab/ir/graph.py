@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import gc
 import sys
 from collections import defaultdict
@@ -19,7 +18,7 @@ from graphlab.ir.constant import Constant
 from graphlab.ir.display import Displayable
 from graphlab.ir.errors import GraphError, InputError
 from graphlab.ir.node import Node, Value
-from graphlab.ir.phrases import some
+from graphlab.ir.phrases import closest, some
 from graphlab.ir.printing import format_graph
 from graphlab.ir.supplied import supplied
 from graphlab.ir.types import Array, PartialType, TensorType
@@ -221,7 +220,7 @@ class Graph(Displayable):
             return the_only(name, nodes[name])
         if name in values:
             return the_only(name, values[name])
-        close = difflib.get_close_matches(name, [*nodes, *values][:20_000], n=3)
+        close = closest(name, [*nodes, *values][:20_000], 3)
         hint = f"; did you mean {' or '.join(map(repr, dict.fromkeys(close)))}?" if close else ""
         raise InputError(f"the graph has no node or tensor named {name!r}{hint}")
 

@@ -49,7 +49,7 @@ class Composite(Operator, eq=False, kw_only=True):
 
 AnyOperator = TypeVar("AnyOperator", bound=Operator)
 _dialects: defaultdict[str, dict[str, Operator]] = defaultdict(dict)
-_HOMES = {"core": "graphlab.ops.core"} | {
+_HOMES = {"core": "graphlab.ops.core", "onnx/ai.onnx.ml": "graphlab.dialects.onnx.ml"} | {
     name: f"graphlab.dialects.{name}" for name in ("mxnet", "onnx", "numpy", "aten")
 }
 CORE = _dialects["core"]
@@ -84,7 +84,7 @@ def open_dialect(dialect: str, make: Callable[[str], Operator]) -> None:
 
 def operators(dialect: str) -> Mapping[str, Operator]:
     """The operators of a dialect, whose module is loaded on first use. ``onnx/com.microsoft`` is in ``onnx``'s."""
-    if home := _HOMES.get(dialect.partition("/")[0]):
+    if home := _HOMES.get(dialect) or _HOMES.get(dialect.partition("/")[0]):
         import_module(home)
     return _dialects.get(dialect, {})
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Mapping, Sequence, ValuesView
 from functools import lru_cache
 from os import PathLike
@@ -15,7 +14,7 @@ from numpy.lib.npyio import NpzFile
 from graphlab.ir.errors import InputError, ShapeError
 from graphlab.ir.graph import Graph, the_only
 from graphlab.ir.node import Value
-from graphlab.ir.phrases import some
+from graphlab.ir.phrases import closest, some
 from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import (
     Array,
@@ -132,7 +131,7 @@ def _leaf(graph: Graph, leaves: Mapping[str, list[Value]], key: Any) -> Value:
     if isinstance(key, Value) and key.graph is graph and key.producer is None:
         return key
     if key not in leaves:
-        close = difflib.get_close_matches(str(key), list(leaves), n=1)
+        close = closest(str(key), leaves)
         hint = f" (did you mean {close[0]!r}?)" if close else ""
         raise InputError(f"there is no input or parameter {key!r}{hint}: {_expectation(graph)}")
     return the_only(key, leaves[key])

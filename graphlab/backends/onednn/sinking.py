@@ -63,8 +63,15 @@ def _sees_only_padding(node: Node) -> bool:
     return window is not None and not window.always_overlaps
 
 
+def _can_sink(node: Node) -> bool:
+    if node.op != "dequantize":
+        return False
+    (value,), readers = node.outputs, node.outputs[0].consumers
+    assert value.graph is not None
+    uses = sum(reader.inputs.count(value) for reader in readers) + value.graph.output_values.count(value)
+    return uses > 1 or any(reader.op in ("quantize", *_ORDER_ONLY) for reader in readers)
+
+
 def sink_dequantize(graph: Graph) -> Graph:
     """An equivalent graph in which each reader that can take 8-bit input has a ``dequantize`` of its own."""
-    if not any(node.op == "dequantize" for node in graph.walk()):
-        return graph
-    return prune(_Sinking().rewrite(graph))
+    return prune(_Sinking().rewrite(graph)) if any(map(_can_sink, graph.walk())) else graph

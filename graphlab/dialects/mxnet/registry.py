@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
@@ -14,6 +13,7 @@ from graphlab.dialects.mxnet.attributes import Reader, reader_for
 from graphlab.ir import limits
 from graphlab.ir.errors import InputError, OperatorError
 from graphlab.ir.node import Attrs
+from graphlab.ir.phrases import closest
 from graphlab.ir.types import TensorType
 from graphlab.ops.registry import Composite, register
 from graphlab.ops.tensor import Tensor
@@ -86,7 +86,7 @@ class MxnetOperator(Composite, eq=False, kw_only=True):
                 except (ValueError, TypeError, OverflowError):
                     raise OperatorError(f"{self.name}'s {name} must be {accepted}, not {value!r:.80}") from None
             elif name not in HINTS:
-                close = difflib.get_close_matches(name[:80], self._readers, n=1)
+                close = closest(name[:80], self._readers)
                 hint = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(self._readers) or 'none'}"
                 raise OperatorError(f"{self.name} has no attribute {name!r:.80}; {hint}")
         if missing := [name for name in self._required if name not in parsed]:

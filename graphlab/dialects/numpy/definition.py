@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from dataclasses import field
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,9 +29,31 @@ _HINTS = ("copy", "device", "kind", "like", "optimize", "out", "stable", "subok"
 class NumpyFunction(Composite, eq=False, kw_only=True):
     """One of NumPy's functions."""
 
-    signature: inspect.Signature
+    compose: Callable[..., Any] = field(init=False)
+    definition: Callable[..., Any]
     count: Callable[..., int] | None = None
     """For a function that gives several arrays: how many, from the arguments of a call."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "compose", self._compose)
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.definition)
+
+    @cached_property
+    def _roles(self) -> dict[str, str]:
+        return {name: _role(parameter) for name, parameter in self.signature.parameters.items()}
+
+    def _compose(self, /, *tensors: Tensor, **attrs: Any) -> Any:
+        waiting = list(tensors)
+        for name, role in self._roles.items():
+            if role == "several":
+                attrs[name], waiting = waiting, []
+            elif role != "attribute" and name not in attrs and waiting:
+                attrs[name] = waiting.pop(0)
+        starred = attrs.pop("operands", None)
+        return self.definition(**attrs) if starred is None else self.definition(*starred, **attrs)
 
     def bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], is_tensor: Callable[[Any], bool]
@@ -44,7 +67,7 @@ class NumpyFunction(Composite, eq=False, kw_only=True):
             raise UnsupportedError(f"graphlab's numpy.{self.name} cannot take this call: {error}") from None
         inputs, attrs, skipped = list[Any](), dict[str, Any](), dict[str, Any]()
         for name, parameter in parameters.items():
-            item, role = given.get(name, parameter.default), _role(parameter)
+            item, role = given.get(name, parameter.default), self._roles[name]
             if role == "several":
                 inputs.extend(given.get(name, ()))
             elif role == "attribute":
@@ -81,26 +104,11 @@ def _role(parameter: inspect.Parameter) -> str:
     return {"Tensor": "tensor", "Operand": "operand"}.get(parameter.annotation.removesuffix(" | None"), "attribute")
 
 
-def _compose(definition: Callable[..., Any], roles: Mapping[str, str], /, *tensors: Tensor, **attrs: Any) -> Any:
-    waiting = list(tensors)
-    for name, role in roles.items():
-        if role == "several":
-            attrs[name], waiting = waiting, []
-        elif role != "attribute" and name not in attrs and waiting:
-            attrs[name] = waiting.pop(0)
-    starred = attrs.pop("operands", None)
-    return definition(**attrs) if starred is None else definition(*starred, **attrs)
-
-
 def define(
     name: str, definition: Callable[..., Any], aliases: Sequence[str] = (), count: Callable[..., int] | None = None
 ) -> None:
     """Register ``definition``. If it takes any number of arrays, it must call them ``*operands``."""
-    signature = inspect.signature(definition)
-    compose = partial(_compose, definition, {name: _role(item) for name, item in signature.parameters.items()})
-    operator = NumpyFunction(
-        name=name, dialect="numpy", aliases=tuple(aliases), compose=compose, signature=signature, count=count
-    )
+    operator = NumpyFunction(name=name, dialect="numpy", aliases=tuple(aliases), definition=definition, count=count)
     FUNCTIONS.update(dict.fromkeys([name, *aliases], register(operator)))
 
 

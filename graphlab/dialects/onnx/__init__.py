@@ -21,7 +21,6 @@ from graphlab.dialects.onnx import (  # noqa: F401
     indexing,
     legacy,
     low_precision,
-    ml,
     normalization,
     quantization,
     recurrent,

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -53,10 +52,10 @@ def onnx_op(*names: str, domain: str = "", **fields: Any) -> Callable[[Function]
     """Register a composition, with ``Composite``'s fields. It is told the node's ``opset`` if it has that parameter."""
 
     def define(function: Function) -> Function:
-        parameters = cache(lambda: inspect.signature(function).parameters)  # Too slow to do for all at import.
+        takes_opset = _takes_opset(function)
 
         def compose(*inputs: Tensor | None, **attrs: Any) -> Any:
-            if "opset" not in parameters():
+            if not takes_opset:
                 attrs.pop("opset", None)
             return function(*inputs, **attrs)
 
@@ -65,6 +64,12 @@ def onnx_op(*names: str, domain: str = "", **fields: Any) -> Callable[[Function]
         return function
 
     return define
+
+
+def _takes_opset(function: Callable[..., Any]) -> bool:
+    """``inspect.signature`` would take a hundred times as long."""
+    code = getattr(function.func if isinstance(function, partial) else function, "__code__", None)
+    return code is not None and "opset" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
 def element_type(code: int) -> DType:

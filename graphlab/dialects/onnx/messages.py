@@ -20,6 +20,7 @@ from graphlab.ir.types import Array, Dimension, PartialType, map_of
 TensorReader: TypeAlias = Callable[[pb.TensorProto], Array]
 
 _SHORT_FIELDS = {"float": "f", "int": "i", "string": "s", "tensor": "t", "graph": "g", "type_proto": "tp"}
+_KINDS = {number: name.lower() for name, number in pb.AttributeProto.AttributeType.items()}
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*(?:\n(?!\s*File ")\s*(.*))?')
 _PYTORCH = re.compile(r"-packages[/\\]torch[/\\]|[/\\]torch[/\\](nn|fx|_\w+)[/\\]|^<eval_with_key>")
 
@@ -32,7 +33,7 @@ def text(field: str | bytes) -> str:
 
 
 def require_possible_shape(tensor: pb.TensorProto | pb.SparseTensorProto, name: str) -> None:
-    sizes = tuple(tensor.dims)
+    sizes = tuple(tensor.dims[:])
     if len(sizes) > limits.RANK or min(sizes, default=0) < 0 or math.prod(filter(None, sizes)) > limits.FILE_BYTES:
         raise FormatError(f"the tensor {name!r} has the impossible shape {sizes[: limits.RANK + 1]}")
 
@@ -44,7 +45,7 @@ def embedded_array(tensor: pb.TensorProto) -> Array:
     require_possible_shape(tensor, tensor.name)
     try:
         if tensor.data_type in ORDINARY_TYPES:
-            dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
+            dtype, shape = element_type(tensor.data_type), tensor.dims[:]
             if tensor.HasField("raw_data"):
                 return np.frombuffer(tensor.raw_data, dtype).reshape(shape)
             if dtype != np.float16 and (numbers := tensor.float_data or tensor.int32_data or tensor.int64_data):
@@ -77,7 +78,7 @@ def declared_type(proto: pb.TypeProto) -> PartialType:
         dtype = element_type(tensor.elem_type)
     except UnsupportedError:
         dtype = None
-    return PartialType(tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None, dtype)
+    return PartialType(tuple(map(_dimension, tensor.shape.dim[:])) if tensor.HasField("shape") else None, dtype)
 
 
 def _dimension(size: pb.TensorShapeProto.Dimension) -> Dimension:
@@ -96,7 +97,7 @@ def attribute_value(attribute: pb.AttributeProto, read: TensorReader) -> Any:
             return item.decode(errors="replace")
         return item if isinstance(item, int | float) else str(item)
 
-    kind = pb.AttributeProto.AttributeType.Name(attribute.type).lower()
+    kind = _KINDS[attribute.type]
     if kind == "undefined":  # The first version of the format had no types, but only one field that was set.
         given = {field.name for field, _ in attribute.ListFields()}
         kinds = [
@@ -107,7 +108,7 @@ def attribute_value(attribute: pb.AttributeProto, read: TensorReader) -> Any:
         (kind,) = kinds
     value = getattr(attribute, _SHORT_FIELDS.get(kind, kind))
     if kind in ("floats", "ints"):
-        return tuple(value)
+        return tuple(value[:])
     return tuple(map(plain, value)) if kind.endswith("s") else plain(value)
 
 
@@ -133,7 +134,7 @@ def note_source(nodes: Iterable[pb.NodeProto], source: Source) -> None:
 
 def place_of(node: pb.NodeProto) -> tuple[tuple[str, ...], Source | None]:
     """A node's scope and source line: from PyTorch's notes if it has them, and otherwise from the path in its name."""
-    notes = {entry.key: entry.value for entry in node.metadata_props}
+    notes = {entry.key: entry.value for entry in node.metadata_props[:]}
     modules = notes.get("pkg.torch.onnx.name_scopes")
     scope = tuple(filter(None, node.name.split("/")[:-1])) if modules is None else _module_path(modules)
     return scope, _users_frame(notes.get(_SOURCE) or notes.get("pkg.torch.onnx.stack_trace", ""))
@@ -141,7 +142,7 @@ def place_of(node: pb.NodeProto) -> tuple[tuple[str, ...], Source | None]:
 
 def _module_path(listed: str) -> tuple[str, ...]:
     """The note lists the full path of each module around the call, and then the call's own name."""
-    paths = [path for path in re.findall(r"'([^']*)'", listed)[:-1] if path not in _NO_MODULE]
+    paths = [path for path in listed.split("'")[1:-1:2][:-1] if path not in _NO_MODULE]
     scope, outer = [], ""
     for path in paths:
         if f"{paths[-1]}.".startswith(f"{path}.") and len(path) > len(outer):

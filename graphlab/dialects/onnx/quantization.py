@@ -71,7 +71,7 @@ def dequantize(
 @onnx_op("DynamicQuantizeLinear")
 def dynamic_quantize(x: Tensor) -> list[Tensor]:
     # Long rows go first, which threads can share, and which the kernel that makes them can take in.
-    lows, highs = (x.min(-1), x.max(-1)) if x.ndim > 1 and x.shape[-1] >= 64 else (x, x)
+    lows, highs = (x.min(-1, True), x.max(-1, True)) if x.ndim > 1 and x.shape[-1] >= 64 else (x, x)
     low, high = core.minimum(lows.min(), 0), core.maximum(highs.max(), 0)
     scale = core.where(high.equal(low), 1, (high - low) / 255)
     zero = core.quantize(-low, scale, core.constant(0, np.uint8))

@@ -1,4 +1,7 @@
-"""ONNX's graphs and functions become graphs: names resolve to values, subgraphs close, and local functions inline."""
+"""ONNX's graphs and functions become graphs: names resolve to values, subgraphs close, and local functions inline.
+
+A repeated field is read as ``field[:]``, which is twice as quick as to iterate over it.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -27,6 +31,7 @@ from graphlab.ops.registry import operators
 
 FunctionKey = tuple[str, str, str]
 """A dialect, a name and an overload."""
+_GRAPH = pb.AttributeProto.GRAPH
 _HINTS = ("consumed_inputs", "output_sequence")
 """Attributes of early opsets that told an engine how to save memory, and change no value."""
 
@@ -81,23 +86,29 @@ class Translation:
         self.names: set[str] = set()
         self.numbers: defaultdict[str, Iterator[int]] = defaultdict(count)
         self.parameters: list[Value] = []
-        self._uses = Counter[str]()
+        self._model: pb.GraphProto | None = None
         self._sizes: dict[FunctionKey, int] = {}
 
     def model(self, proto: pb.GraphProto, opsets: Mapping[str, int]) -> Graph:
         limits.require_within("nodes", self.size(proto.node), limits.NODES)
-        self._uses.update(_names_defined(proto))
+        self._model = proto
         return self.graph(proto, NameScope(opsets))
+
+    @cached_property
+    def _uses(self) -> Counter[str]:
+        return Counter(() if self._model is None else _names_defined(self._model))
 
     def size(self, nodes: Sequence[pb.NodeProto], depth: int = 0) -> int:
         """How many nodes these come to with their subgraphs and functions, which a small file can make vast."""
         limits.require_within("levels of nested graphs and functions", depth, limits.NESTING)
         total = len(nodes)
         for node in nodes:
-            key = _call_key(node)
-            if key in self.functions and key not in self._sizes:
-                self._sizes[key] = self.size(self.functions[key].node, depth + 1)
-            total += self._sizes.get(key, 0) + sum(self.size(graph.node, depth + 1) for graph in _subgraphs(node))
+            if self.functions and (key := _call_key(node)) in self.functions:
+                if key not in self._sizes:
+                    self._sizes[key] = self.size(self.functions[key].node, depth + 1)
+                total += self._sizes[key]
+            for graph in _subgraphs(node):
+                total += self.size(graph.node, depth + 1)
         return total
 
     def graph(self, proto: pb.GraphProto, space: NameScope) -> Graph:
@@ -132,7 +143,8 @@ class Translation:
         space.define(name, value)
 
     def add_nodes(self, nodes: Sequence[pb.NodeProto], space: NameScope) -> None:
-        self.names.update(name for node in nodes for name in (node.name, *node.output))
+        nodes = nodes[:]
+        self.names.update(name for node in nodes for name in (node.name, *node.output[:]))
         for node, is_stuck in _in_running_order(nodes):
             try:
                 if is_stuck:
@@ -165,28 +177,31 @@ class Translation:
             return space.define(name, space.nodes[-1].outputs[0])
 
     def add_node(self, proto: pb.NodeProto, space: NameScope) -> None:
-        dialect, name = dialect_of(proto.domain), space.prefix + (proto.name or self.fresh_name(proto.op_type))
-        title = f"{proto.op_type} {name!r}"
-        arguments = [None if item in space.omitted else space.find(item, title) for item in proto.input]
+        dialect, op, results = dialect_of(proto.domain), proto.op_type, proto.output[:]
+        name = space.prefix + (proto.name or self.fresh_name(op))
+        title = f"{op} {name!r}"
+        arguments = [None if item in space.omitted else space.find(item, title) for item in proto.input[:]]
         while arguments and arguments[-1] is None:
             arguments.pop()
         attributes = {
             messages.text(item.name): space.attributes[item.ref_attr_name] if item.ref_attr_name else item
-            for item in proto.attribute
+            for item in proto.attribute[:]
             if not item.ref_attr_name or item.ref_attr_name in space.attributes
         }
         scope, source = messages.place_of(proto)
-        here = replace(space, scope=space.scope + scope, source=source or space.source) if scope or source else space
-        if function := self.functions.get(_call_key(proto)):
-            return self.inline(function, name, arguments, attributes, proto.output, here)
+        scope, source = space.scope + scope, source or space.source
+        if function := self.functions.get((dialect, op, proto.overload)):
+            return self.inline(
+                function, name, arguments, attributes, results, replace(space, scope=scope, source=source)
+            )
 
-        subgraphs = {key: item.g for key, item in attributes.items() if item.type == item.GRAPH}
+        subgraphs = {key: item.g for key, item in attributes.items() if item.type == _GRAPH}
         attrs = {key: messages.attribute_value(a, self.read) for key, a in attributes.items() if key not in subgraphs}
-        if (dialect, proto.op_type, len(proto.output)) == ("onnx", "Constant", 1):
+        if (dialect, op, len(results)) == ("onnx", "Constant", 1):
             constant = Constant.literal(messages.constant_array(attrs))
-            space.define(proto.output[0], Value.holding(constant, space.prefix + proto.output[0]))
+            space.define(results[0], Value.holding(constant, space.prefix + results[0]))
             return None
-        if (dialect, proto.op_type) == ("onnx", "Loop"):
+        if (dialect, op) == ("onnx", "Loop"):
             arguments += [None] * (2 - len(arguments))
             arguments[1] = arguments[1] or Value.holding(Constant.literal(np.array(True)))
         if dialect == "onnx" and space.opsets.get(dialect, OLDEST) < OLDEST:
@@ -195,20 +210,18 @@ class Translation:
             attrs["own_opset"] = attrs.pop("opset")
         if dialect in space.opsets:
             attrs["opset"] = space.opsets[dialect]
-        node = Node(
-            _operator(dialect, messages.text(proto.op_type)),
-            tuple(value for value in arguments if value),
-            attrs,
-            name,
-            absent=tuple(position for position, value in enumerate(arguments) if value is None),
-            scope=here.scope,
-            source=here.source,
-        )
-        closed = {key: self.subgraph(graph, here) for key, graph in subgraphs.items()}
-        used = max((position for position, item in enumerate(proto.output, 1) if item), default=0)
-        outputs = [Value(item and space.prefix + item, space.types.get(item)) for item in proto.output[:used]]
+        operator, inputs = _operator(dialect, messages.text(op)), tuple(filter(None, arguments))
+        node = Node(operator, inputs, attrs, name, scope=scope, source=source)
+        if len(inputs) < len(arguments):
+            node.absent = tuple(position for position, value in enumerate(arguments) if value is None)
+        closed = {
+            key: self.subgraph(graph, replace(space, scope=scope, source=source)) for key, graph in subgraphs.items()
+        }
+        while results and not results[-1]:
+            results.pop()
+        outputs = [Value(item and space.prefix + item, space.types.get(item)) for item in results]
         connect(node.producing(outputs), closed)
-        for item, value in zip(proto.output, outputs, strict=False):
+        for item, value in zip(results, outputs, strict=True):
             space.define(item, value)
         return space.nodes.append(node)
 
@@ -262,7 +275,7 @@ def _call_key(node: pb.NodeProto) -> FunctionKey:
 
 
 def _subgraphs(node: pb.NodeProto) -> list[pb.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.type == pb.AttributeProto.GRAPH]
+    return [attribute.g for attribute in node.attribute[:] if attribute.type == _GRAPH]
 
 
 def _names_defined(graph: pb.GraphProto) -> Iterator[str]:
@@ -274,7 +287,7 @@ def _names_defined(graph: pb.GraphProto) -> Iterator[str]:
 
 
 def _names_read(node: pb.NodeProto) -> set[str]:
-    names = set(node.input)
+    names = set(node.input[:])
     for graph in _subgraphs(node):
         inner = {info.name for info in graph.output}.union(*map(_names_read, graph.node))
         inner -= {item.name for item in (*graph.input, *graph.initializer)}
@@ -284,7 +297,10 @@ def _names_read(node: pb.NodeProto) -> set[str]:
 
 def _in_running_order(nodes: Sequence[pb.NodeProto]) -> Iterator[tuple[pb.NodeProto, bool]]:
     """Producers before their consumers, and otherwise as listed. Each comes with whether a cycle made that fail."""
-    producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    producers = {name: index for index, node in enumerate(nodes) for name in node.output[:] if name}
+    if all(producers.get(name, -1) < index for index, node in enumerate(nodes) for name in _names_read(node)):
+        yield from ((node, False) for node in nodes)
+        return
     followers, awaited = defaultdict(list), Counter[int]()
     for index, node in enumerate(nodes):
         for name in _names_read(node) & producers.keys():
