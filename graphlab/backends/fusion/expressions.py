@@ -111,7 +111,7 @@ class Expressions:
         wide = _FLOAT if is_half(type.dtype) else type.dtype
         if op == "reshape":
             return [x]
-        if op == "power" and (exponent := _scalar(node.inputs[1])) in (2, 3):
+        if (exponent := exponent_of(node)) in (2, 3):
             factor = x if exponent == 2 else self._add("multiply", (x, x), wide, is_per_row)
             return [self._add("multiply", (factor, x), type.dtype, is_per_row)]
         if op not in ROW_OPERATORS:
@@ -127,8 +127,10 @@ def lined_up(node: Node, value: Value) -> Shape:
     return value.type.shape + (1,) * (node.inputs[0].type.ndim - 2) * is_vector
 
 
-def _scalar(value: Value) -> float | None:
-    return float(value.constant.array().item()) if value.constant and value.type.size == 1 else None
+def exponent_of(node: Node) -> float | None:
+    """Of a power, if it is one constant number."""
+    constant = node.inputs[1].constant if node.op == "power" else None
+    return constant.array().item() if constant and constant.type.size == 1 else None
 
 
 class _Rows:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from graphlab.backends.base import Declined, Group, Kernel
+from functools import lru_cache
+
+from graphlab.backends.base import Declined, Group, Kernel, Strides
 from graphlab.backends.fusion import expressions
+from graphlab.backends.fusion.structure import Structure
 from graphlab.backends.fusion.walks import Walk, group_walks
 from graphlab.backends.native.launch import Argument, Launch, generated_kernel
 from graphlab.backends.native.loops import LANES, Access, Nest, code_for, cost_of
 from graphlab.backends.native.processor import processor
 from graphlab.backends.native.threads import Team
-from graphlab.ir.node import Node
+from graphlab.ir.node import Node, Value
+from graphlab.ir.sizes import active_sizing
 
 _LONGEST_RUNNING_SUM = 1024
 
@@ -26,8 +30,23 @@ def refusal(node: Node) -> str | None:
 
 
 def fused_kernel(group: Group, team: Team) -> Kernel:
+    if active_sizing.get():  # Sizes have no hash.
+        return generated_kernel(group, *_launches(group, team))
+    stand_in, launches, layouts = _for_structure(Structure.of(group), team)
+    real = dict(zip((*stand_in.inputs, *stand_in.outputs), (*group.inputs, *group.outputs), strict=True))
+    renamed = [launch.renamed(real) for launch in launches]
+    return generated_kernel(group, renamed, {real[value]: strides for value, strides in layouts.items()})
+
+
+@lru_cache(256)
+def _for_structure(structure: Structure, team: Team) -> tuple[Group, list[Launch], dict[Value, Strides]]:
+    stand_in = structure.stand_in()
+    return stand_in, *_launches(stand_in, team)
+
+
+def _launches(group: Group, team: Team) -> tuple[list[Launch], dict[Value, Strides]]:
     walks, layouts = group_walks(group)
-    return generated_kernel(group, [launch_of(walk, team) for walk in walks], layouts)
+    return [launch_of(walk, team) for walk in walks], layouts
 
 
 def launch_of(walk: Walk, team: Team) -> Launch:

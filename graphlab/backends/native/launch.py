@@ -37,6 +37,11 @@ class Launch(Record, eq=False):
     arguments: Mapping[str, Argument]
     """By the names that the code gave them. Those that it does not read are ignored."""
 
+    def renamed(self, values: Mapping[Value, Value]) -> Launch:
+        """The same call on other tensors."""
+        arguments = {name: values[given] if type(given) is Value else given for name, given in self.arguments.items()}
+        return Launch(self.code, self.tasks, self.team, arguments)
+
     @property
     def slots(self) -> list[Argument]:
         """What its block of 64-bit numbers is filled with."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,6 +22,17 @@ _NOWHERE = 64
 
 def channels_last(shape: Shape) -> Strides:
     return dense_strides(shape, (0, *range(2, len(shape)), 1))
+
+
+@lru_cache(256)
+def _descriptor(shape: Shape, strides: Strides, dtype: DType) -> Descriptor:
+    if len(shape) > 2 and strides == channels_last(shape):
+        return Descriptor.of(shape, dtype, strides)
+    steps, span = list(strides), 1
+    for axis in reversed(range(len(shape))):  # The stride of an axis of length 1 is arbitrary, but oneDNN reads it.
+        steps[axis] = span if shape[axis] == 1 else steps[axis]
+        span = max(span, steps[axis] * shape[axis])
+    return Descriptor.of(shape or (1,), dtype, tuple(steps) or (1,))
 
 
 def _array_at(address: int, shape: Shape, strides: Strides, dtype: DType, owner: object = None) -> Array:
@@ -77,15 +89,7 @@ class Buffer(Record, eq=False):
 
     @property
     def descriptor(self) -> Descriptor:
-        if self.blocked:
-            return self.blocked
-        if self.ndim > 2 and self.strides == channels_last(self.shape):
-            return Descriptor.of(self.shape, self.dtype, self.strides)
-        strides, span = list(self.strides), 1
-        for axis in reversed(range(self.ndim)):  # The stride of an axis of length 1 is arbitrary, but oneDNN reads it.
-            strides[axis] = span if self.shape[axis] == 1 else strides[axis]
-            span = max(span, strides[axis] * self.shape[axis])
-        return Descriptor.of(self.shape or (1,), self.dtype, tuple(strides) or (1,))
+        return self.blocked or _descriptor(self.shape, self.strides, self.dtype)
 
     def lies_as(self, strides: Strides) -> bool:
         pairs = zip(self.shape, self.strides, strides, strict=True)

@@ -90,6 +90,8 @@ class IntegerWeights(Record):
     def channel_scales(self, axis: int) -> Array | None:
         """The scale of each index along ``axis`` of the rearranged weights, unless it varies along another."""
         scales = self._rearranged(np.broadcast_to(self.scale, self.levels.type.shape))
+        if self.scale.size == 1:
+            return np.full(scales.shape[axis], self.scale.item(), self.scale.dtype)
         scales = np.moveaxis(scales, axis, 0)
         distinct = scales[(slice(None), *(slice(None if stride else 1) for stride in scales.strides[1:]))]
         rows = distinct.reshape(len(scales), -1)
@@ -117,6 +119,8 @@ def against_int8(product: Node) -> str | None:
         return "only convolutions and products with one matrix run in int8"
     if weights.channel_scales(channel_axis(product)) is None:
         return "oneDNN's int8 kernels need one weight scale for each output channel"
+    if library().has_vnni and weights.levels.type.dtype == np.int8 and not weights.zero_point.any():
+        return None
     (low, high), (least, most) = weights.extremes(), weight_bounds()
     if least <= low and high <= most:
         return None
