@@ -47,9 +47,7 @@ class Layout(NamedTuple):
 
     @property
     def type(self) -> TensorType:
-        import ml_dtypes
-
-        return TensorType(self.shape, getattr(ml_dtypes, self.dtype, None) or np.dtype(self.dtype))
+        return _type(self.dtype, self.shape)
 
     @property
     def span(self) -> int:
@@ -63,6 +61,13 @@ class Layout(NamedTuple):
     @property
     def is_dense(self) -> bool:
         return self.span == math.prod(self.shape) and not self.overlaps_itself
+
+
+@lru_cache(4096)
+def _type(dtype: str, shape: Shape) -> TensorType:
+    import ml_dtypes
+
+    return TensorType(shape, getattr(ml_dtypes, dtype, None) or np.dtype(dtype))
 
 
 @lru_cache(4096)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._C import DisableTorchFunction, _DisableTorchDispatch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -63,7 +64,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
 
     def _record(self, func: Any, schema: Schema, args: Any, kwargs: Any) -> Any:
         values = dict(zip(schema.names, args, strict=False), **kwargs)
-        with unobserved():
+        with _DisableTorchDispatch(), DisableTorchFunction():  # ``unobserved`` costs twice as much.
             given = Arguments(self.memory, values, written_by(schema, values))
             stack = self._locate(given.tensors)
             self._prepare(schema, given, stack)
@@ -74,7 +75,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         except Exception as error:
             self._note_failure(schema, values, error)
             raise
-        with unobserved():
+        with _DisableTorchDispatch(), DisableTorchFunction():
             has_drawn = generator and not torch.equal(state, generator.get_state())
             if given.written or not schema.is_aten:  # It may have resized them.
                 given = Arguments(self.memory, values, given.written)
@@ -117,9 +118,10 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         self.log.place = self.places.place(stack, is_differentiated)
         if stack.frames and self.outermost is not stack.frames[-1] and self.log.place.phase == "forward":
             self.outermost = _outermost(stack.frames, self.home)
+        last_calls, count = self.log.last_calls, len(self.log.steps)
         for frame in stack.frames:
-            code, offset = frame.f_code, frame.f_lasti
-            self.log.last_calls[id(code), offset] = (code, offset), len(self.log.steps)
+            code, offset = site = frame.f_code, frame.f_lasti
+            last_calls[id(code), offset] = site, count
         return stack
 
     def _prepare(self, schema: Schema, given: Arguments, stack: Stack) -> None:

@@ -89,12 +89,10 @@ class Step:
     @property
     def attributes(self) -> dict[str, Any]:
         """Those of its node, with the layouts as they are now."""
-        results = zip(self.call.results, self.outputs, strict=True)
-        call = self.call._replace(
-            blocks=(*(version.layout for version in self.inputs), *self.call.blocks),
-            results=tuple(result._replace(layout=version.layout) for result, version in results),
-        )
-        return self.attrs | {CALL: call}
+        call, pairs = self.call, zip(self.call.results, self.outputs, strict=True)
+        blocks = (*(version.layout for version in self.inputs), *call.blocks)
+        results = tuple(Result(result.number, version.layout, result.returned) for result, version in pairs)
+        return self.attrs | {CALL: call._replace(blocks=blocks, results=results)}
 
 
 @dataclass(eq=False, slots=True)

@@ -35,7 +35,14 @@ def is_users(code: CodeType) -> bool:
     return not code.co_filename.startswith(_HIDDEN)
 
 
-@dataclass
+def _kind_of(code: CodeType) -> str:
+    """``"user"``, ``"checkpoint"``, one of the marks, or nothing."""
+    if is_users(code):
+        return "user"
+    return _MARKS.get(id(code)) or "checkpoint" * (code.co_filename == _CHECKPOINT)
+
+
+@dataclass(slots=True)
 class Stack:
     """The first three stop at autograd's engine, if that is running. All are innermost first."""
 
@@ -54,30 +61,33 @@ class Places:
         self.names, self.home = names, home
         self._forward: dict[int, Place] = {}
         """By the number of the autograd node that the call made."""
+        self._kinds: dict[int, tuple[str, CodeType]] = {}
+        """By identity. Holding the code keeps that from being used again."""
         self._latest = {threading.get_ident(): (torch.autograd._get_sequence_nr(), Place())}
 
     def stack(self) -> Stack:
-        stack, is_inside = Stack(), True
+        stack, is_inside, kinds, home = Stack(), True, self._kinds, self.home
         frame: FrameType | None = sys._getframe(1)
         while frame:
             code = frame.f_code
-            if is_users(code):
+            kind = (kinds.get(id(code)) or kinds.setdefault(id(code), (_kind_of(code), code)))[0]
+            if kind == "user":
                 stack.frames.append(frame)
                 if is_inside:
                     stack.site = stack.site or (code, frame.f_lasti)
-                    if stack.marks[-1:] == ["function"]:
+                    if stack.marks and stack.marks[-1] == "function":
                         stack.applied_at = code, frame.f_lasti
                         stack.marks.append("applied")
-            elif is_inside and (mark := _MARKS.get(id(code))):
-                stack.marks.append(mark)
-                is_inside = mark != "engine"
-                if mark == "module":
+            elif kind == "checkpoint":
+                stack.is_in_checkpoint |= is_inside
+            elif kind and is_inside:
+                stack.marks.append(kind)
+                is_inside = kind != "engine"
+                if kind == "module":
                     stack.modules.append(locals_of(frame)["self"])
-                elif mark == "optimizer":
+                elif kind == "optimizer":
                     stack.optimizer = locals_of(frame)["args"][0]
-            elif is_inside and code.co_filename == _CHECKPOINT:
-                stack.is_in_checkpoint = True
-            frame = None if frame is self.home else frame.f_back
+            frame = None if frame is home else frame.f_back
         return stack
 
     def place(self, stack: Stack, is_differentiated: bool) -> Place:
@@ -91,7 +101,7 @@ class Places:
             self.names.optimizer(stack.optimizer, frames)
             place = Place("optimizer", stack.site)
         elif node is not None:
-            place = self._backward(place, stack, node)._replace(is_recomputing=stack.is_in_checkpoint)
+            place = self._backward(place, stack, node)
         elif "seed" in stack.marks or "engine" in stack.marks:
             place = place._replace(phase="backward", site=stack.site or _innermost(stack))
         self._number(
@@ -105,11 +115,20 @@ class Places:
         if forward is None and hasattr(node, "variable"):
             forward = self._latest.get(threading.get_ident(), (0, None))[1]
         forward = forward if forward and forward.site else Place(site=_innermost(stack))
+        is_recomputing = stack.is_in_checkpoint
         if stack.modules:  # A checkpoint's forward pass, again.
-            return own._replace(phase="backward", site=own.site or forward.site)
-        if stack.site:
-            return forward._replace(phase="backward", site=stack.site, differentiates=forward.site)
-        return forward._replace(phase="backward", differentiates=None)
+            return own._replace(phase="backward", site=own.site or forward.site, is_recomputing=is_recomputing)
+        site, differentiates = (stack.site, forward.site) if stack.site else (forward.site, None)
+        return Place(
+            "backward",
+            site,
+            forward.root,
+            forward.path,
+            forward.is_in_layer,
+            forward.training,
+            differentiates,
+            is_recomputing,
+        )
 
     def _number(self, place: Place, is_differentiated: bool) -> None:
         """A write through a view gets its nodes only after it has run, so the call before takes those in between."""

@@ -28,10 +28,8 @@ _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctype
 def copy_of(tensor: Tensor) -> Tensor:
     """With the same strides, if it is dense. A large one gets huge pages, since page faults cost more than copying."""
     layout = (extent := Extent.of(tensor)).layout
-    if not extent.is_dense:
-        return tensor.clone()
-    if not (tensor.is_cpu and tensor.nbytes >= _FRESH_BYTES and hasattr(mmap, "MADV_HUGEPAGE")):
-        return allocate(layout).copy_(tensor)
+    if not (extent.is_dense and tensor.is_cpu and tensor.nbytes >= _FRESH_BYTES and hasattr(mmap, "MADV_HUGEPAGE")):
+        return allocate(layout).copy_(tensor) if extent.is_dense and layout.misalignment else tensor.clone()
     size = layout.misalignment + tensor.nbytes
     pages = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
     start = -torch.frombuffer(pages, dtype=torch.uint8).const_data_ptr() % _HUGE_PAGE
