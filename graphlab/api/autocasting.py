@@ -10,10 +10,10 @@ from graphlab.api.quantizing import delivered, excluded_nodes
 from graphlab.debugger.comparison.metrics import as_metric
 from graphlab.debugger.precision import autocasting
 from graphlab.debugger.precision.sparing import require_budget
-from graphlab.dialects.aten.modes import refuse_recording
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.types import DType, is_half, to_dtype
+from graphlab.passes.pytorch_modes import refuse_recording
 
 
 def autocast(

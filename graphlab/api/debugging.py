@@ -18,10 +18,10 @@ from graphlab.debugger.replay.store import DEFAULT_BUDGET
 from graphlab.debugger.replay.timeline import Timeline
 from graphlab.debugger.replay.watching import WATCHING_BUDGET
 from graphlab.debugger.stepping.debugger import Debugger
-from graphlab.dialects.aten.modes import needs_differentiating
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.types import Array
+from graphlab.passes.pytorch_modes import needs_differentiating
 from graphlab.runtime.inputs import feeds_for, real_array
 
 

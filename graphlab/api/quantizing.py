@@ -13,7 +13,6 @@ from graphlab.debugger.comparison.metrics import as_metric
 from graphlab.debugger.precision import quantizing
 from graphlab.debugger.precision.ranges import Range
 from graphlab.debugger.precision.sparing import TRADES, require_budget
-from graphlab.dialects.aten.modes import refuse_recording
 from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node
@@ -22,6 +21,7 @@ from graphlab.passes.int8.blocks import BLOCK_SIZES, FourBits
 from graphlab.passes.int8.calibration import ACTIVATIONS, METHODS
 from graphlab.passes.int8.quantize import Int8, Int8Options
 from graphlab.passes.int8.rewriting import Scheme
+from graphlab.passes.pytorch_modes import refuse_recording
 
 
 def quantize(

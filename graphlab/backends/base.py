@@ -10,7 +10,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -21,6 +21,7 @@ from graphlab.ir.constant import Constant
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.process import numpy_silenced
+from graphlab.ir.records import Record
 from graphlab.ir.types import Array, Shape
 from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import ALIGNMENT, HOST, Context, Needs, call_kernel, resolve
@@ -43,8 +44,7 @@ class Doubtful(Exception):
     """A kernel has met numbers, such as a NaN, on which it may differ from the shared kernels. Those redo its step."""
 
 
-@dataclass(frozen=True)
-class Grouping:
+class Grouping(Record):
     """A graph's nodes in groups that each run as one step, in an order that can run.
 
     ``reasons`` says, for a node that ends a group or is in none, why.
@@ -54,8 +54,7 @@ class Grouping:
     reasons: Mapping[Node, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(Record):
     """Nodes to make one kernel of, with the values that cross their boundary."""
 
     nodes: tuple[Node, ...]
@@ -67,8 +66,7 @@ class Group:
     """The inputs that nothing reads afterwards and that share memory with nothing else."""
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(Record):
     """A group, ready to run. It is shared by every run of a plan, and so holds no buffers."""
 
     backend: str

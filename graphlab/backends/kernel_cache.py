@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -12,9 +13,12 @@ KEY_BYTES = 32
 
 
 def cache_folder() -> Path:
-    from platformdirs import user_cache_path
-
-    return Path(os.environ.get("GRAPHLAB_CACHE") or user_cache_path("graphlab"), "kernels")
+    if chosen := os.environ.get("GRAPHLAB_CACHE"):
+        return Path(chosen, "kernels")
+    caches = os.environ.get("XDG_CACHE_HOME", "")
+    if not os.path.isabs(caches):
+        caches = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    return Path(caches, "graphlab", "kernels")
 
 
 def read_entry(key: bytes) -> bytes | None:

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from graphlab.dialects.aten.modes import NO_GRADIENT, NO_TRAINING
+from graphlab.passes.pytorch_modes import NO_GRADIENT, NO_TRAINING
 
 if TYPE_CHECKING:
     from graphlab.formats.pytorch import ModuleCall

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from graphlab.ir.records import Record
 from graphlab.ir.sizes import Size, evaluate, revealing, whole
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class SizedRange:
+class SizedRange(Record):
     """A ``range`` with a size in it. ``length`` takes the place of ``len``."""
 
     start: int

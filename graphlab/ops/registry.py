@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -82,11 +83,57 @@ def open_dialect(dialect: str, make: Callable[[str], Operator]) -> None:
     _dialects[dialect] = _Open(make)
 
 
+class _Gradual(Mapping[str, Operator]):
+    """It imports ``modules`` in order, and only until one has defined the name that was asked for."""
+
+    def __init__(self, defined: dict[str, Operator], modules: Sequence[str]) -> None:
+        self._defined, self._modules = defined, modules
+        self._begun: set[str] = set()
+        self._ready: set[str] = set()
+
+    def __getitem__(self, name: str) -> Operator:
+        if name not in self._ready:
+            self._load(name)
+            if name in self._defined:
+                self._ready.add(name)
+        return self._defined[name]
+
+    def __iter__(self) -> Iterator[str]:
+        self._load(None)
+        return iter(sorted(self._defined))
+
+    def __len__(self) -> int:
+        self._load(None)
+        return len(self._defined)
+
+    def _load(self, name: str | None) -> None:
+        """A name may be there before its module is whole. Importing again waits for a thread, or mends a Ctrl-C."""
+        for module in self._modules:
+            if name not in self._defined or module in sys.modules or module in self._begun:
+                self._begun.add(module)
+                import_module(module)
+        if name not in self._defined:
+            self._modules = ()
+
+
+_gradual: dict[str, _Gradual] = {}
+
+
+def load_gradually(dialect: str, modules: Sequence[str]) -> None:
+    """For a large dialect, of which most graphs need only the first few ``modules``. No two define the same name."""
+    _gradual[dialect] = _Gradual(_dialects[dialect], modules)
+
+
+def defined(dialect: str) -> Mapping[str, Operator]:
+    """The operators so far, for a dialect's own module that builds on those it has imported."""
+    return _dialects[dialect]
+
+
 def operators(dialect: str) -> Mapping[str, Operator]:
     """The operators of a dialect, whose module is loaded on first use. ``onnx/com.microsoft`` is in ``onnx``'s."""
     if home := _HOMES.get(dialect) or _HOMES.get(dialect.partition("/")[0]):
         import_module(home)
-    return _dialects.get(dialect, {})
+    return _gradual[dialect] if dialect in _gradual else _dialects.get(dialect, {})
 
 
 def primitive(name: str, kernel: Callable[..., Any], infer: Callable[..., Any], **fields: Any) -> Primitive:

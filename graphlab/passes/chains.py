@@ -59,8 +59,10 @@ class Chain(Record):
     feeders: tuple[str, ...] = ()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class _Match:
+    """A chain, as far as it has been matched."""
+
     rank: int
     pattern: Chain
     spine: list[Node]

@@ -24,7 +24,7 @@ def require(condition: object) -> None:
         raise Mismatch
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Expression:
     """Takes an expression apart from its result backwards, noting each node that it passes."""
 

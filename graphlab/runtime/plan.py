@@ -11,7 +11,6 @@ import numpy as np
 
 from graphlab.backends import backend_for
 from graphlab.backends.base import Backend
-from graphlab.dialects.aten.modes import check_mode, needs_differentiating
 from graphlab.ir.constant import Constant
 from graphlab.ir.copying import needed_nodes
 from graphlab.ir.display import Displayable
@@ -25,6 +24,7 @@ from graphlab.ops.registry import Primitive
 from graphlab.ops.stream import current_stream
 from graphlab.passes.differentiate import differentiate
 from graphlab.passes.lower import Options, Question, lower
+from graphlab.passes.pytorch_modes import check_mode, needs_differentiating
 from graphlab.runtime.cache import RecentCache
 from graphlab.runtime.inputs import feeds_for
 from graphlab.runtime.run import Run

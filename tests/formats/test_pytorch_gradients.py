@@ -9,9 +9,9 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
-from graphlab.dialects.aten.modes import NO_GRADIENT  # noqa: E402
 from graphlab.formats.pytorch import ModuleCall  # noqa: E402
 from graphlab.formats.pytorch_limits import limits_of  # noqa: E402
+from graphlab.passes.pytorch_modes import NO_GRADIENT  # noqa: E402
 
 EDGES = torch.tensor([[0, 0, 0, 0], [1, -1, 1, 0], [3, -3, 6, 0.5], [20, -20, 100, -100]])
 

@@ -32,3 +32,18 @@ def test_a_record_without_eq_is_only_itself():
     assert len({one, other, one}) == 2 and one != other and one.parts is not other.parts
     with pytest.raises(TypeError):
         Unique([])
+
+
+class Longer(Unique, eq=False):
+    size: int
+    double: int = field(init=False)
+
+    def __post_init__(self):
+        self.double = 2 * self.size
+
+
+def test_a_subclass_takes_its_own_fields_even_if_its_parent_was_made_first():
+    assert Unique().parts == []
+    assert vars(Longer(3, parts=[1])) == {"parts": [1], "size": 3, "double": 6}
+    with pytest.raises(TypeError, match=r"Longer\.__init__\(\) missing 1 required positional argument: 'size'"):
+        Longer()

@@ -57,8 +57,10 @@ class _Rows(Record):
         return bool(self.axes) and math.prod(self.reduced) < _FEW_ROWS and math.prod(self.shape) >= _WORTH_SHARING
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class _Kernel:
+    """A group, as far as it has grown."""
+
     position: int
     nodes: list[Node]
     """Last first."""

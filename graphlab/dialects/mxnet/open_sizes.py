@@ -12,13 +12,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from graphlab.dialects.mxnet import creation, numpy_mode, sampling  # noqa: F401
+from graphlab.dialects.mxnet import creation, sampling  # noqa: F401
 from graphlab.dialects.mxnet.attributes import Ints
+from graphlab.dialects.mxnet.numpy_mode import creation as numpy_creation  # noqa: F401
 from graphlab.dialects.mxnet.registry import SAME_TYPES, MxnetOperator, attributes_of
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ops.core import Tensor
-from graphlab.ops.registry import operators, register
+from graphlab.ops.registry import defined, register
 
 LIKE_AXES = "like_axes"
 _HIGHEST_RANK = 8
@@ -37,7 +38,7 @@ class _Axis(NamedTuple):
 
 
 def _inferring(name: str) -> MxnetOperator:
-    plain = operators("mxnet")[name]
+    plain = defined("mxnet")[name]
     assert isinstance(plain, MxnetOperator)
 
     @attributes_of(plain.function)

@@ -12,25 +12,16 @@ A node keeps its ONNX attributes under their own names, as numbers, strings, tup
 - A ``Loop`` always has its condition input. ``Constant`` nodes are constants, and local functions are inlined.
 """
 
-from graphlab.dialects.onnx import (  # noqa: F401
-    arithmetic,
-    control,
-    experts,
-    functions,
-    fused,
-    indexing,
-    legacy,
-    low_precision,
-    normalization,
-    quantization,
-    recurrent,
-    reductions,
-    regions,
-    resizing,
-    sampling,
-    sequences,
-    shaping,
-    signals,
-    transformers,
-    windows,
-)
+from graphlab.dialects.onnx import legacy  # noqa: F401  It amends operators, so it comes before any is handed out.
+from graphlab.dialects.onnx.definition import MICROSOFT, dialect_of
+from graphlab.ops.registry import load_gradually
+
+MODULES = (
+    "arithmetic", "shaping", "normalization", "resizing", "sampling", "legacy", "indexing", "reductions", "windows",
+    "quantization", "control", "transformers", "fused", "functions", "recurrent", "sequences", "low_precision",
+    "regions", "signals", "experts",
+)  # fmt: skip
+"""All that define operators, from the most used to the least."""
+
+for _domain in ("", MICROSOFT):
+    load_gradually(dialect_of(_domain), [f"{__name__}.{module}" for module in MODULES])

@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from typing import Any, TypeAlias
 
+from graphlab.dialects.onnx import arithmetic, normalization, resizing, sampling  # noqa: F401  Amended below.
 from graphlab.dialects.onnx.definition import NEWEST, element_type, integer, integers, one_of, onnx_op, scaled
 from graphlab.dialects.onnx.protos import pb
 from graphlab.dialects.onnx.shaping import flatten, slice_
 from graphlab.ir.errors import ShapeError
 from graphlab.ops import core
 from graphlab.ops.core import Tensor
-from graphlab.ops.registry import Composite, operators, register
-
-for _module in ("arithmetic", "normalization", "resizing", "sampling"):  # Their operators are amended below.
-    import_module(f"{__package__}.{_module}")
+from graphlab.ops.registry import Composite, defined, register
 
 Compose: TypeAlias = Callable[..., Any]
 AMENDED: dict[str, int] = {}
@@ -33,7 +30,7 @@ def before(end: int, *names: str) -> Callable[[Compose], Compose]:
             return early(today, *inputs, **attrs) if opset < end else today(*inputs, **attrs)
 
         for name in names:
-            operator = operators("onnx")[name]
+            operator = defined("onnx")[name]
             assert isinstance(operator, Composite)
             register(replace(operator, compose=partial(compose, operator.compose)))
             AMENDED[name] = end

@@ -36,7 +36,7 @@ _HINTS = ("consumed_inputs", "output_sequence")
 """Attributes of early opsets that told an engine how to save memory, and change no value."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class NameScope:
     """The names of one graph or one call of a function, and where its nodes go."""
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphlab.dialects.mxnet.attributes import DTYPES, Ints, reader_for
-from graphlab.dialects.mxnet.numpy_mode.aliases import OWN_VERSIONS
+from graphlab.dialects.mxnet.numpy_mode import OWN_VERSIONS
 from graphlab.dialects.mxnet.open_sizes import infer_open_sizes
 from graphlab.dialects.mxnet.registry import MxnetOperator, numbered
 from graphlab.formats.mxnet import bodies

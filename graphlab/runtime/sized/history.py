@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeAlias
 
 from graphlab.ir.node import Value
+from graphlab.ir.records import Record
 from graphlab.ir.sizes import Sizing
 from graphlab.ir.types import Array, DType
 from graphlab.passes.lower import Question
@@ -21,9 +22,8 @@ def is_counting(answer: Array) -> bool:
     return answer.dtype.kind in "iu" and answer.size <= _LONGEST_ANSWER
 
 
-@dataclass(frozen=True)
-class Record:
-    """Of a call: its inputs with their ranks and element types, all their dimensions, and its shape rules' answers."""
+class Call(Record):
+    """Its inputs with their ranks and element types, all their dimensions, and its shape rules' answers."""
 
     kinds: tuple[tuple[Value, int, DType], ...]
     dimensions: list[int]
@@ -38,7 +38,7 @@ class Record:
         return found
 
 
-def changes(history: Sequence[Record], call: Record) -> dict[Name, tuple[int, int | None]]:
+def changes(history: Sequence[Call], call: Call) -> dict[Name, tuple[int, int | None]]:
     """The numbers that changed in both of the last two steps of ``history``, by how much they did last and do now.
 
     There are none if ``call`` also differs in another dimension, as a new prompt does from the tokens before it.
@@ -55,7 +55,7 @@ def changes(history: Sequence[Record], call: Record) -> dict[Name, tuple[int, in
     return found if all(third[name] == now[name] for name in others) else {}
 
 
-def as_sizes(sizing: Sizing, call: Record, changing: Mapping[Name, Hashable], first: int) -> list[int]:
+def as_sizes(sizing: Sizing, call: Call, changing: Mapping[Name, Hashable], first: int) -> list[int]:
     """The call's numbers from ``first`` on. Those that change in step, as a mask's and a cache's, share a symbol.
 
     Sizes of 0 and 1 stay numbers, since nearly everything treats them apart.

@@ -20,12 +20,12 @@ from graphlab.ir.spans import has_sizes
 from graphlab.ir.types import Array, TensorType
 from graphlab.ops.sized_constants import objects
 from graphlab.passes.lower import STREAM, Question, lower
-from graphlab.runtime.sized.frame import SizedFrame
-from graphlab.runtime.sized.history import Record, as_sizes, changes, is_counting
-from graphlab.runtime.sized.stretch import SizedStretch
+from graphlab.runtime.sized.history import Call, as_sizes, changes, is_counting
 
 if TYPE_CHECKING:
     from graphlab.runtime.plan import Feeds, Plan
+    from graphlab.runtime.sized.frame import SizedFrame
+    from graphlab.runtime.sized.stretch import SizedStretch
 
 _MOST_STRETCHES = 6
 _OFTEN = 3
@@ -36,9 +36,9 @@ class _Unserved(Exception):
     """This call needs the plan for its very sizes."""
 
 
-def record_of(feeds: Feeds) -> Record:
+def record_of(feeds: Feeds) -> Call:
     kinds = tuple([(leaf, array.ndim, array.dtype) for leaf, array in feeds.items()])
-    return Record(kinds, [size for array in feeds.values() for size in array.shape])
+    return Call(kinds, [size for array in feeds.values() for size in array.shape])
 
 
 class SizedPlanner:
@@ -47,7 +47,7 @@ class SizedPlanner:
     def __init__(self) -> None:
         self.refusal: tuple[Node | None, str] | None = None
         self.stretches: dict[Hashable, list[SizedStretch]] = {}
-        self._history: tuple[Record, ...] = ()
+        self._history: tuple[Call, ...] = ()
         self._recent: deque[list[int]] = deque(maxlen=16)
         self._fruitless = 0
         """The attempts since a stretch last served other sizes than it was made for."""
@@ -65,7 +65,8 @@ class SizedPlanner:
         """The caller's own outputs, or ``None``. A failure is left to the plan for these very sizes to explain."""
         if not self.stretches and (self._wait or len(self._history) < 3):
             return None
-        call, borrowed = record_of(feeds), list[tuple[SizedStretch, SizedFrame]]()
+        call = record_of(feeds)
+        borrowed: list[tuple[SizedStretch, SizedFrame]] = []
         try:
             with plan.backend.running(plan.threads):
                 return self._run(plan, call, feeds, stream, borrowed)
@@ -84,7 +85,7 @@ class SizedPlanner:
     def _run(
         self,
         plan: Plan,
-        call: Record,
+        call: Call,
         given: Feeds,
         stream: tuple[int, int],
         borrowed: list[tuple[SizedStretch, SizedFrame]],
@@ -126,12 +127,12 @@ class SizedPlanner:
             if len(known) > _MOST_STRETCHES:
                 del known[next(iter(known))]
 
-    def _is_frequent(self, call: Record) -> bool:
+    def _is_frequent(self, call: Call) -> bool:
         self._recent.append(call.dimensions)
         return list(self._recent).count(call.dimensions) > _OFTEN
 
     def _attempt(
-        self, plan: Plan, call: Record, given: Feeds, before: SizedStretch | None, is_under_way: bool
+        self, plan: Plan, call: Call, given: Feeds, before: SizedStretch | None, is_under_way: bool
     ) -> SizedStretch:
         changing = {} if self._wait and not is_under_way else changes(self._history, call)
         if not (changing or is_under_way) or (not before and plan.is_planned_for(given)):
@@ -163,8 +164,10 @@ def _accepting(stretches: Sequence[SizedStretch], numbers: Sequence[int]) -> Ite
 
 @collector_paused
 def _build(
-    plan: Plan, call: Record, sizing: Sizing, sizes_from: Callable[[int], list[int]], before: SizedStretch | None
+    plan: Plan, call: Call, sizing: Sizing, sizes_from: Callable[[int], list[int]], before: SizedStretch | None
 ) -> SizedStretch:
+    from graphlab.runtime.sized.stretch import SizedStretch  # Most plans never get here.
+
     known: dict[Value, TensorType | Constant] = {}
     if before is None:
         known.update(plan.constants)

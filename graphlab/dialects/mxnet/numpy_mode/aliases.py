@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from importlib import import_module
 
+from graphlab.dialects.mxnet import MODULES
 from graphlab.dialects.mxnet.registry import MxnetOperator
-from graphlab.ops.registry import operators, register
+from graphlab.ops.registry import defined, register
 
-OWN_VERSIONS = {"_linalg_det": "_npi_det"} | {
-    f"_{name}_scalar": f"_npi_{name}_scalar" for name in ("hypot", "maximum", "minimum")
-}
-"""What these names mean in a file that was saved in NumPy mode, where their results have other shapes or types."""
 _SAME = {
     "_npi_": "argsort cast clip copyto expand_dims full gather_nd linspace random_randint "
     "rnn_param_concat shuffle slice slice_assign slice_assign_scalar sort swapaxes take tile",
@@ -43,11 +41,15 @@ _RENAMED = {
 }
 
 
-def register_aliases() -> None:
-    """Call this once the operators that they stand for have been registered."""
-    known = operators("mxnet")
+def _register_aliases() -> None:
+    for module in MODULES[: MODULES.index("numpy_mode.aliases")]:
+        import_module(f"graphlab.dialects.mxnet.{module}")
+    known = defined("mxnet")
     same = {p + name: name if name in known else f"_{name}" for p, names in _SAME.items() for name in names.split()}
     for alias, name in (same | _RENAMED).items():
         operator = known[name]
         assert isinstance(operator, MxnetOperator)
         register(replace(operator, name=alias, aliases=(name, *operator.aliases)))
+
+
+_register_aliases()
