@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import field, replace
 from functools import partial
@@ -170,6 +170,11 @@ class Backend:
     def write(self, target: Array, source: Array) -> None:
         """Copy an array of the host or the device into one of the device."""
         target[...] = source
+
+    def copy_each(self, pairs: Iterable[tuple[Array, Array]]) -> None:
+        """Copy each source into its target, in turn. Both are the device's, and have one shape and dtype."""
+        for target, source in pairs:
+            target[...] = source
 
     def to_host(self, array: Array) -> Array:
         """A row-major NumPy copy."""

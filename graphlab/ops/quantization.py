@@ -12,7 +12,7 @@ from graphlab.ops.resources import Context
 from graphlab.ops.rules import broadcast_shapes, shared_dtype
 from graphlab.ops.tensor import Tensor, apply
 
-_EXACT_DEPTH = 256  # Sums of this many products of 8-bit differences stay below 2**24, so float32 holds them exactly.
+EXACT_DEPTH = 256  # Sums of this many products of 8-bit differences stay below 2**24, so float32 holds them exactly.
 
 
 def quantize(x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ def integer_matmul(a: Tensor, b: Tensor, a_zero: Tensor, b_zero: Tensor) -> Tens
 
 def _integer_matmul(context: Context, a: Array, b: Array, a_zero: Array, b_zero: Array) -> Array:
     left, right = a.astype(np.float32) - a_zero, b.astype(np.float32) - b_zero
-    parts = [slice(start, start + _EXACT_DEPTH) for start in range(0, max(a.shape[-1], 1), _EXACT_DEPTH)]
+    parts = [slice(start, start + EXACT_DEPTH) for start in range(0, max(a.shape[-1], 1), EXACT_DEPTH)]
     return sum((left[..., part] @ right[..., part, :]).astype(np.int32) for part in parts)
 
 

@@ -73,7 +73,7 @@ class LoopDriver(Driver):
         arrays: Mapping[Value, Array],
         scratch: Array,
     ) -> None:
-        self.node = node
+        self.node, self._copy_each = node, backend.copy_each
         parts, step = LoopShape.of(node), bodies[0]
         inputs, outputs = [arrays[value] for value in node.inputs], [arrays[value] for value in node.outputs]
         memory, *grants = needs.grant(backend.context, scratch)
@@ -93,6 +93,8 @@ class LoopDriver(Driver):
         self.moves += [(state, aside.get(i, new[i])) for i, state in enumerate(self.states) if new[i] is not state]
         self.limit = inputs[-1] if node.attrs["counted"] else None
         self.trips = outputs[-1]
+        counters = [(body.graph.leaves[0], body.graph.output_values) for body in bodies]
+        self._is_counter_read = any(leaf.consumers or leaf.origins or leaf in results for leaf, results in counters)
         is_countable = node.attrs["length"] and (self.limit is None or self.limit.dtype == np.int64)
         if backend.flow and can_inline(node) and is_countable:
             self.inlined = InlinedLoop(self, backend.flow)
@@ -104,8 +106,7 @@ class LoopDriver(Driver):
     def begin(self) -> None:
         if self.inlined:
             self.inlined.point_home()
-        for state, initial in zip(self.states, self.initial, strict=True):
-            state[...] = initial
+        self._copy_each(zip(self.states, self.initial, strict=True))
 
     def advance(self, index: int, observer: Observer | None = None, iteration: tuple[int, ...] = ()) -> bool:
         """Run one iteration, unless the condition says that the loop is over."""
@@ -123,16 +124,13 @@ class LoopDriver(Driver):
 
     def enter(self, index: int) -> None:
         """Give the bodies their inputs for an iteration."""
-        self.counter[...] = index
-        for buffer, data in self.slices:
-            buffer[...] = data[index]
+        if self._is_counter_read:
+            self.counter[...] = index
+        self._copy_each([(buffer, data[index, ...]) for buffer, data in self.slices])
 
     def leave(self, index: int) -> None:
         """Take the rows and the new states from the step, which has run."""
-        for stacked, row in self.rows:
-            stacked[index] = row
-        for target, source in self.moves:
-            target[...] = source
+        self._copy_each([(stacked[index, ...], row) for stacked, row in self.rows] + self.moves)
 
     def end(self, trips: int) -> None:
         self.trips[...] = trips

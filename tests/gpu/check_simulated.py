@@ -20,6 +20,6 @@ if __name__ == "__main__":
     os.environ["GRAPHLAB_BACKEND"] = "cupy"
     if sys.argv[0] == "--shared-kernels":
         del sys.argv[0]
-        unflushed.kernels = lambda compile: {}
+        unflushed.kernels = lambda functions: {}
         CupyBackend.rewrite, CupyBackend.group, CupyBackend.prepare = Backend.rewrite, Backend.group, Backend.prepare
     runpy.run_path(sys.argv[0], run_name="__main__")

@@ -23,12 +23,16 @@ from types import ModuleType, SimpleNamespace
 
 import cupy as real
 import cupyx.scipy.special as real_special
+import ml_dtypes
 import numpy as np
 import scipy.special
 from numpy.lib.stride_tricks import as_strided
+from nvmath import CudaDataType
 from nvmath.bindings import cublas as real_cublas
 
-state = SimpleNamespace(capture=None, waits=0, uploads=0, graph_launches=0, sources={}, free_bytes=1 << 34, pools=set())
+state = SimpleNamespace(capture=None, waits=0, uploads=0, graph_launches=0, sources={}, free_bytes=1 << 34)
+state.pools, state.products = set(), []
+PTX = {"cvt.rn.f16.f32": "bits = narrowed(x);", "cvt.f32.f16": "x = widened(bits);"}
 AT = {"add": "iILefd", "maximum": "iILfd", "minimum": "iILfd"}
 
 
@@ -272,26 +276,39 @@ def asarray(item, dtype=None, order=None):
 def empty(shape, dtype=float):
     if np.prod(shape) * np.dtype(dtype).itemsize > state.free_bytes:
         raise real.cuda.memory.OutOfMemoryError(int(np.prod(shape)), 0)
-    return ndarray(np.empty(shape, dtype))
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 256, np.uint8)
+    return ndarray(memory[-memory.ctypes.data % 256 :][:size].view(dtype).reshape(shape))
+
+
+def types_of_parameters(code):
+    return [parameter.rsplit(" ", 1)[0] for parameter in re.split(r", (?!\d)", re.search(r" step\((.*?)\)", code)[1])]
+
+
+@functools.cache
+def sizes_of_parameters(code):
+    narrow = ["int", "Index"] if "typedef int Index" in code else ["int"]
+    return [4 if kind in narrow else 8 for kind in types_of_parameters(code)]
 
 
 @functools.cache
 def compile_for_cpu(code):
-    parameters = re.search(r"void step\((.*?)\)", code)[1].split(", ")
-    casts = [f"({parameter.rsplit(' ', 1)[0]})arguments[{i}]" for i, parameter in enumerate(parameters)]
+    casts = [f"({kind})arguments[{number}]" for number, kind in enumerate(types_of_parameters(code))]
     header = Path(__file__).with_name("cuda_on_cpu.h")
     body = code.replace('extern "C"', "")
+    for instruction, statement in PTX.items():
+        body = re.sub(rf'asm\("{instruction} .*?\)\);', statement, body)
     text = f'#include "{header}"\nnamespace kernel {{\n{body}\n}}\n'
     text += f"static void run_thread() {{ using namespace kernel; step({', '.join(casts)}); }}"
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["-xc++", "-", "-shared", "-fPIC", "-fwrapv", "-w", "-std=c++11"]
+        flags = ["-xc++", "-", "-shared", "-fPIC", "-fwrapv", "-w", "-std=c++17", "-ffp-contract=off"]
         subprocess.run(["g++", *flags, "-o", f"{folder}/kernel.so"], input=text, text=True, check=True)
         return ctypes.CDLL(f"{folder}/kernel.so")
 
 
 class Module:
     def load(self, code):
-        self.code = code
+        self.code = code.decode()
 
     def get_function(self, name):
         return raw_kernel(self.code)
@@ -316,27 +333,39 @@ def raw_kernel(code):
 
     def launch(grid, block, arguments):
         assert grid[0] > 0, "CUDA refuses an empty grid"
-        words = [item.data.ptr if isinstance(item, ndarray) else int(item) for item in arguments]
+        assert block[0] <= 1024 and [item.nbytes for item in arguments] == sizes_of_parameters(code)
+        words = [int(item) % 2**64 for item in arguments]
         packed, library = (ctypes.c_ulonglong * len(words))(*words), compile_for_cpu(code)
-        enqueue(lambda keep=arguments: library.launch(grid[0], block[0], "__shfl" in code, packed))
+        enqueue(lambda: library.launch(grid[0], block[0], "= among_team" in code, packed))
 
     return launch
 
 
-def gemm(dtype, handle, transa, transb, m, n, k, alpha, a, lda, sa, b, ldb, sb, beta, c, ldc, sc, count):
+def gemm(
+    handle, transa, transb, m, n, k, alpha, a, ta, lda, sa, b, tb, ldb, sb, beta, c, tc, ldc, sc, count, how, algo
+):
     """BLAS's own definition: column-major matrices, each with a leading dimension of at least its height."""
-    size = np.dtype(dtype).itemsize
+    types = {"R_16F": np.float16, "R_16BF": ml_dtypes.bfloat16, "R_32F": np.float32, "R_64F": np.float64}
+    given, made = (np.dtype(types[CudaDataType(code).name.removeprefix("CUDA_")]) for code in (ta, tc))
+    assert ta == tb and made == (np.float64 if given == np.float64 else np.float32)
+    assert how.name.startswith(f"COMPUTE_{8 * made.itemsize}F")
+    state.products.append((given.name, how.name))
 
-    def matrices(address, rows, columns, leading, stride, transposed=False):
+    def matrices(address, dtype, rows, columns, leading, stride, transposed=False):
         if transposed:
-            return matrices(address, columns, rows, leading, stride).swapaxes(1, 2)
+            return matrices(address, dtype, columns, rows, leading, stride).swapaxes(1, 2)
         assert leading >= rows
-        first = np.frombuffer((ctypes.c_char * size).from_address(address), dtype)
-        return as_strided(first, (count, rows, columns), (stride * size, size, leading * size))
+        size = dtype.itemsize
+        first = np.frombuffer((ctypes.c_char * size).from_address(address), f"u{size}")
+        return as_strided(first, (count, rows, columns), (stride * size, size, leading * size)).view(dtype)
 
-    assert [matrices(address, 1, 1, 1, 0)[0, 0, 0] for address in (alpha, beta)] == [1, 0]
-    left, right = matrices(a, m, k, lda, sa, transa), matrices(b, k, n, ldb, sb, transb)
-    enqueue(lambda: np.copyto(matrices(c, m, n, ldc, sc), left @ right))
+    assert [matrices(address, made, 1, 1, 1, 0)[0, 0, 0] for address in (alpha, beta)] == [1, 0]
+    left, right = matrices(a, given, m, k, lda, sa, transa), matrices(b, given, k, n, ldb, sb, transb)
+    enqueue(lambda: np.copyto(matrices(c, made, m, n, ldc, sc), left.astype(made) @ right.astype(made)))
+
+
+class Device(contextlib.nullcontext):
+    compute_capability = "80"
 
 
 class Stream(contextlib.AbstractContextManager):
@@ -389,12 +418,13 @@ def modules():
         memory=real.cuda.memory,
         Stream=Stream,
         Event=Event,
-        Device=lambda number=0: contextlib.nullcontext(),
+        Device=Device,
+        nvrtc=offering(real.cuda.nvrtc, getVersion=lambda: "simulated"),
         get_current_stream=Stream,
         get_elapsed_time=lambda earlier, later: (later.time - earlier.time) * 1000,
         MemoryPool=MemoryPool,
         Module=Module,
-        compiler=offering(real.cuda.compiler, compile_using_nvrtc=lambda code: (code, None)),
+        compiler=offering(real.cuda.compiler, compile_using_nvrtc=lambda code, options: (code.encode(), None)),
         using_allocator=contextlib.nullcontext,
     )
     members = offering(
@@ -412,13 +442,13 @@ def modules():
     vars(cupy).update(vars(members))
     cublas = offering(
         real_cublas,
-        Math=real_cublas.Math,
+        ComputeType=real_cublas.ComputeType,
+        GemmAlgo=real_cublas.GemmAlgo,
         create=lambda: 1,
-        set_math_mode=lambda handle, mode: setattr(state, "math_mode", mode),
+        destroy=lambda handle: None,
         set_stream=lambda handle, stream: None,
         set_workspace=lambda handle, address, size: None,
-        sgemm_strided_batched=functools.partial(gemm, np.float32),
-        dgemm_strided_batched=functools.partial(gemm, np.float64),
+        gemm_strided_batched_ex=gemm,
     )
     special = mirror("cupyx.scipy.special", real_special, scipy.special)
     return {"cupy": cupy, "cupyx.scipy.special": special, "nvmath.bindings": SimpleNamespace(cublas=cublas)}

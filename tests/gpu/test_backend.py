@@ -53,20 +53,20 @@ def test_the_philox_kernel_gives_numpys_words(gpu, count):
 def test_an_elementwise_chain_is_one_kernel_and_says_where_it_ends(gpu):
     gate = gl.sym.sigmoid(gl.sym.exp(gl.sym.var("x"), name="grow"), name="gate")
     y = gl.sym.softmax(gl.sym.elemwise_mul(gate, gl.sym.tanh(gate, name="squash"), name="mix"), name="choose")
-    partition = gl.partition(y, {"x": (2, 3)}, backend="cupy")
+    partition = gl.partition(gl.sym.cumsum(y, axis=1, name="running"), {"x": (2, 3)}, backend="cupy")
     assert [[node.name for node in subgraph.nodes] for subgraph in partition.subgraphs] == [
-        ["grow", "gate", "squash", "mix"],
-        ["choose"],
+        ["grow", "gate", "squash", "mix", "choose"],
+        ["running"],
     ]
-    assert "mix is not fused with choose" in partition.why("mix")
+    assert "choose is not fused with running" in partition.why("choose")
 
 
 def test_tf32_is_off_unless_asked_for(simulated, monkeypatch):
-    for setting, mode in (("", "DEFAULT_MATH"), ("1", "TF32_TENSOR_OP_MATH")):
+    for setting, mode in (("", "COMPUTE_32F"), ("1", "COMPUTE_32F_FAST_TF32")):
         monkeypatch.setenv("GRAPHLAB_TF32", setting)
         backends._create.cache_clear()
         gl.run(gl.sym.dot(gl.sym.var("x"), gl.sym.var("y")), [np.eye(2, dtype=np.float32)] * 2, backend="cupy")
-        assert simulated.math_mode.name == mode
+        assert simulated.products[-1] == ("float32", mode)
 
 
 def test_arrays_move_between_devices_and_do_not_mix(gpu):

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property, lru_cache, partial
-from importlib.resources import files
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,19 +17,22 @@ from graphlab.backends.base import (
     Grouping,
     Kernel,
     Strides,
-    dense_layout_among,
     row_major,
 )
 from graphlab.backends.cupy import unflushed
 from graphlab.backends.cupy.blas import Blas, Operand
 from graphlab.backends.cupy.capture import host_reason, replayable
+from graphlab.backends.cupy.copies import copy_each
 from graphlab.backends.cupy.corrections import KERNELS
-from graphlab.backends.cupy.elementwise import copy_source, elementwise_source, refusal
+from graphlab.backends.cupy.functions import Functions, read_source
+from graphlab.backends.cupy.fused import launch_of
 from graphlab.backends.cupy.rewrite import rewrite_for_gpu
-from graphlab.backends.cupy.rows import row_source
-from graphlab.backends.cupy.source import BLOCK, KernelSource
-from graphlab.backends.cupy.windows import BODIES, window_source
+from graphlab.backends.cupy.source import BLOCK, Launch
+from graphlab.backends.cupy.windows import BODIES, window_launch
+from graphlab.backends.fusion.expressions import refusal
 from graphlab.backends.fusion.grouping import fuse
+from graphlab.backends.fusion.walks import Walk, copy_walk, group_walks
+from graphlab.backends.stages import Stages
 from graphlab.ir.constant import Constant
 from graphlab.ir.errors import GraphlabError, LimitError, UnsupportedError
 from graphlab.ir.graph import Graph
@@ -39,7 +41,6 @@ from graphlab.ir.types import Array, is_numeric
 from graphlab.ops.registry import Primitive
 from graphlab.ops.resources import HOST, Context, Needs, call_kernel
 
-_MOST_AXES = 64
 BLAS_WORKSPACE = (4 << 20) + 256
 
 
@@ -48,23 +49,17 @@ class CupyBackend(Backend):
 
     def __init__(self, cupy: Any) -> None:
         self.cupy = cupy
-        self._compiled = lru_cache(4096)(self._compile)
-        corrections = unflushed.kernels(self._compiled) | KERNELS
+        self._functions = Functions(cupy)
+        corrections = unflushed.kernels(self._functions) | KERNELS
         self.context = Context(
             cupy, "cupy", "gpu", special_module="cupyx.scipy.special", philox=self._philox, corrections=corrections
         )
-
-    def _compile(self, code: str) -> Any:
-        """A ``RawKernel`` would flush tiny numbers to zero, and so make infinities that NumPy does not."""
-        module = self.cupy.cuda.Module()
-        module.load(self.cupy.cuda.compiler.compile_using_nvrtc(code)[0])
-        return module.get_function("step")
 
     def rewrite(self, graph: Graph) -> Graph:
         for value in (*graph.leaves, *graph.output_values, *(x for node in graph.walk() for x in node.inputs)):
             if not is_numeric(value.type.dtype):
                 raise UnsupportedError("this graph has strings or maps, which a GPU cannot hold; run it on the CPU")
-        return rewrite_for_gpu(graph)
+        return rewrite_for_gpu(graph, multiplies_bfloat16=int(self.cupy.cuda.Device().compute_capability) >= 80)
 
     def group(self, graph: Graph) -> Grouping:
         return fuse(graph, super().group(graph).groups, refusal)
@@ -77,28 +72,15 @@ class CupyBackend(Backend):
             raise Declined(reason)
         if operator.dialect not in ("core", "cupy"):
             return self.shared(group)
-        if not all(value.type.size for value in (*group.inputs, *group.outputs)):
-            raise Declined("an empty tensor needs no generated kernel")
-        if operator.is_elementwise:
-            layout = dense_layout_among(group, result.type.shape) or row_major(result.type.shape)
-            padded = (result.type.size,) * _MOST_AXES + layout
-            layouts = {value: padded[len(padded) - value.type.ndim :] for value in group.outputs}
-            return self._launcher(
-                "+".join(each.op for each in group.nodes), elementwise_source(group, layouts), layouts
-            )
-        if node.op == "reshape":
-            return self._launcher("copy", copy_source(node.inputs[0], group.strides[node.inputs[0]], result))
-        if result.type.dtype.kind != "f":
-            return self.shared(group)
-        if node.op == "matmul":
+        if not refusal(node):
+            walks, layouts = group_walks(group)
+            name = "copy" if node.op == "reshape" else "+".join(each.op for each in group.nodes)
+            return Kernel(self.name, name, lambda arrays, _: Stages(self._bind_walks(walks, arrays)), layouts)
+        is_empty = not all(value.type.size for value in (*group.inputs, result))
+        if not is_empty and result.type.dtype.kind == "f" and node.op == "matmul":
             return self._product(group)
-        strides = {value: group.strides[value] for value in group.inputs}
-        if node.op in ("softmax", "log_softmax", "layer_norm"):
-            strides[result] = row_major(result.type.shape)
-            return self._launcher(node.op, row_source(node, strides))
-        if node.op in BODIES:
-            strides[result] = (row_major if node.op == "unfold" else _channels_last)(result.type.shape)
-            return self._launcher(node.op, window_source(node, strides), {result: strides[result]})
+        if not is_empty and node.op in BODIES and (result.type.dtype.kind == "f" or node.op == "unfold"):
+            return self._window(group)
         return self.shared(group)
 
     def shared(self, group: Group) -> Kernel:
@@ -114,12 +96,23 @@ class CupyBackend(Backend):
 
         return Kernel("numpy", node.op, lambda arrays, _: partial(call, arrays), conversions=("to the host and back",))
 
-    def _launch(self, source: KernelSource, arrays: Mapping[Value, Array]) -> Call:
-        arguments = tuple(arrays[value] for value in source.arguments)
-        return partial(self._compiled(source.code), (-(-source.threads // BLOCK),), (BLOCK,), arguments)
+    def _bind_walks(self, walks: Iterable[Walk], arrays: Mapping[Value, Array]) -> list[Call]:
+        calls = []
+        for walk in walks:
+            addresses = [arrays[x.home].data.ptr + x.offset * x.dtype.itemsize for x in walk.tensors]
+            calls.append(self._functions.bind(launch_of(walk, addresses), addresses))
+        return calls
 
-    def _launcher(self, name: str, source: KernelSource, strides: Mapping[Value, Strides] | None = None) -> Kernel:
-        return Kernel(self.name, name, lambda arrays, _: self._launch(source, arrays), strides or {})
+    def _window(self, group: Group) -> Kernel:
+        (node,), (result,) = group.nodes, group.outputs
+        layouts = {result: (row_major if node.op == "unfold" else _channels_last)(result.type.shape)}
+        strides = {value: group.strides[value] for value in group.inputs} | layouts
+
+        def bind(arrays: Mapping[Value, Array], scratch: Array) -> Call:
+            addresses = [arrays[value].data.ptr for value in (*node.inputs, result)]
+            return self._functions.bind(window_launch(node, strides, addresses[0]), addresses)
+
+        return Kernel(self.name, node.op, bind, layouts)
 
     @cached_property
     def _blas(self) -> Blas:
@@ -130,7 +123,7 @@ class CupyBackend(Backend):
         (node,), (result,) = group.nodes, group.outputs
         layouts = {value: group.strides[value] for value in group.inputs}
         copies = {value: Value("", value.type) for value in layouts if not Operand.of(value.type.shape, layouts[value])}
-        sources = [copy_source(value, layouts[value], copy) for value, copy in copies.items()]
+        walks = [copy_walk(value, layouts[value], copy) for value, copy in copies.items()]
         layouts |= {copy: row_major(copy.type.shape) for copy in copies.values()}
         a, b = (copies.get(value, value) for value in node.inputs)
         left, right = (Operand.of(value.type.shape, layouts[value]) for value in (a, b))
@@ -141,22 +134,20 @@ class CupyBackend(Backend):
             workspace, *grants = needs.grant(self.context, scratch)
             staged = zip(copies.values(), grants, strict=True)
             arrays = {**given, **{copy: grant.view(copy.type.dtype).reshape(copy.type.shape) for copy, grant in staged}}
-            launches = [self._launch(source, arrays) for source in sources]
 
-            def call() -> None:
-                for launch in launches:
-                    launch()
+            def multiply() -> None:
                 self._blas.multiply(arrays[a], left, arrays[b], right, arrays[result], workspace)
 
-            return call
+            return Stages([*self._bind_walks(walks, arrays), multiply])
 
-        return Kernel(self.name, "cuBLAS gemm", bind, needs=needs, conversions=("operand to row-major",) * len(copies))
+        name = "cuBLAS gemm" if a.type.dtype == result.type.dtype else f"cuBLAS {a.type.dtype} gemm"
+        return Kernel(self.name, name, bind, needs=needs, conversions=("operand to row-major",) * len(copies))
 
     def _philox(self, key: Array, substream: int, count: int) -> Array:
         words = self.cupy.empty(count, np.uint64)
         if count:
-            kernel = self._compiled(_PHILOX)
-            kernel((-(-count // (4 * BLOCK)),), (BLOCK,), (key, np.uint64(substream), np.int64(count), words))
+            launch = Launch(_PHILOX, -(-count // (4 * BLOCK)), BLOCK, (np.uint64(substream), np.int64(count)))
+            self._functions.bind(launch, [key.data.ptr, words.data.ptr])()
         return words
 
     def replayable(self, run: Call, nodes: Sequence[Node]) -> Call:
@@ -177,6 +168,9 @@ class CupyBackend(Backend):
 
     def write(self, target: Array, source: Array) -> None:
         target[...] = self.cupy.asarray(source)
+
+    def copy_each(self, pairs: Iterable[tuple[Array, Array]]) -> None:
+        copy_each(self._functions, pairs)
 
     def to_host(self, array: Array) -> Array:
         return (
@@ -206,7 +200,7 @@ class CupyBackend(Backend):
             raise
 
 
-_PHILOX = files(__package__).joinpath("philox.cu").read_text(encoding="utf-8")
+_PHILOX = read_source("philox.cu")
 
 
 def _channels_last(shape: tuple[int, ...]) -> Strides:

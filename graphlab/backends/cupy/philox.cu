@@ -1,7 +1,7 @@
 // Philox4x64-10 as NumPy runs it: block n has the counter n + 1, and gives four words.
 typedef unsigned long long Word;
 
-extern "C" __global__ void step(const Word* key, Word substream, long long count, Word* out) {
+extern "C" __global__ void step(const Word* key, Word* out, Word substream, long long count) {
   const long long block = (long long)blockIdx.x * blockDim.x + threadIdx.x;
   Word words[4] = {(Word)block + 1, 0, 0, 0};
   Word first = *key, second = substream;

@@ -1,19 +1,19 @@
-"""The frame that every generated CUDA kernel shares. Shapes and strides are literals, so indexing is cheap."""
+"""What all generated CUDA kernels share: C's names for types and numbers, and the form of a launch."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphlab.backends.base import Declined, Strides
-from graphlab.ir.node import Value
+from graphlab.backends.base import Strides
 from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import DType, Shape
 
-BLOCK = 128
+BLOCK = 256
+"""Threads, unless a kernel needs more for one row."""
+INT, LONG = np.dtype(np.int32), np.dtype(np.int64)
 _C_TYPES = {
     "bool": "bool",
     "int8": "signed char",
@@ -24,23 +24,23 @@ _C_TYPES = {
     "uint32": "unsigned int",
     "int64": "long long",
     "uint64": "unsigned long long",
+    "float16": "Float16",
+    "bfloat16": "Bfloat16",
     "float32": "float",
     "float64": "double",
 }
 
 
-@dataclass(frozen=True)
-class KernelSource:
-    """A kernel called ``step``, which takes a pointer for each of ``arguments`` and needs ``threads`` threads."""
+class Launch(NamedTuple):
+    """Of a kernel called ``step``, which takes some addresses and then these ``numbers``."""
 
     code: str
-    arguments: tuple[Value, ...]
-    threads: int
+    blocks: int
+    threads: int = BLOCK
+    numbers: tuple[Any, ...] = ()
 
 
 def c_type(dtype: DType) -> str:
-    if dtype.name not in _C_TYPES:
-        raise Declined(f"generated kernels do not take {dtype}, so it runs as CuPy calls")
     return _C_TYPES[dtype.name]
 
 
@@ -54,51 +54,22 @@ def literal(number: float, dtype: DType) -> str:
     return f"({float(typed)!r}{'f' * (dtype == np.float32)})"
 
 
-def offset(shape: Shape, strides: Strides, coordinates: Sequence[str]) -> str:
-    """Where an element lies in an array that is broadcast against the trailing ``coordinates``."""
-    axes = zip(shape, strides, coordinates[len(coordinates) - len(shape) :], strict=True)
-    return " + ".join(f"({coordinate}) * {stride}" for size, stride, coordinate in axes if size != 1 and stride) or "0"
+def kernel_code(index: DType, parameters: Sequence[str], body: Sequence[str], threads: int = BLOCK) -> str:
+    head = f'extern "C" __global__ void __launch_bounds__({threads}) step({", ".join(parameters)}) {{'
+    return "\n".join([f"typedef {c_type(index)} Index;", head, *body, "}"])
 
 
-def unravel(position: str, shape: Shape, order: Sequence[int], prefix: str = "i") -> list[str]:
-    """Declares a coordinate for each axis in ``order``, of which the last varies fastest with ``position``."""
-    lines, divisor = [], 1
-    for axis in reversed(order):
-        lines.append(f"const Index {prefix}{axis} = {position} / {divisor} % {max(shape[axis], 1)};")
-        divisor *= max(shape[axis], 1)
-    return lines
+def index_type(*reaches: int) -> DType:
+    """32 bits are quicker, and do for a kernel whose counts and offsets stay within these."""
+    return INT if max(reaches) < 2**30 else LONG
 
 
-def memory_order(strides: Strides) -> list[int]:
-    return sorted(range(len(strides)), key=lambda axis: -strides[axis])
+def reach_of(shape: Shape, strides: Strides) -> int:
+    return sum(size * abs(stride) for size, stride in zip(shape, strides, strict=True))
 
 
-def coordinates(rank: int) -> list[str]:
-    return [f"i{axis}" for axis in range(rank)]
-
-
-def kernel_source(
-    inputs: Mapping[str, Value],
-    outputs: Mapping[str, Value],
-    strides: Mapping[Value, Strides],
-    threads: int,
-    body: Sequence[str],
-) -> KernelSource:
-    """A kernel in which thread number ``position`` runs ``body``."""
-    parameters = [f"const {c_type(value.type.dtype)}* __restrict__ {name}" for name, value in inputs.items()]
-    parameters += [f"{c_type(value.type.dtype)}* __restrict__ {name}" for name, value in outputs.items()]
-    values = (*inputs.values(), *outputs.values())
-    reach = max(threads + BLOCK, *(_span(value.type.shape, strides[value]) for value in values))
-    lines = [
-        f"typedef {'int' if reach < 2**30 else 'long long'} Index;",
-        f'extern "C" __global__ void step({", ".join(parameters)}) {{',
-        f"const Index position = (Index)blockIdx.x * {BLOCK} + threadIdx.x;",
-        f"if (position >= {threads}) return;",
-        *body,
-        "}",
-    ]
-    return KernelSource("\n".join(lines), values, threads)
-
-
-def _span(shape: Shape, strides: Strides) -> int:
-    return max(math.prod(shape), sum(size * abs(stride) for size, stride in zip(shape, strides, strict=True)))
+def divisor(size: int) -> tuple[int, int, int]:
+    """The arguments of ``quotient`` in ``prelude.cu``, which multiplies and shifts in place of dividing."""
+    shift = (size - 1).bit_length()
+    magic = ((1 << shift) - size << 32) // size + 1
+    return size, magic - (magic >> 31 << 32), shift

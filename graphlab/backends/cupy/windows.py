@@ -1,28 +1,32 @@
 """Kernels over sliding windows: pooling, depthwise convolution, and the unfolding that makes convolution a matmul.
 
-A thread makes one element of the result, so none needs atomics and every run gives the same bits.
+A thread makes one element of the result, so none needs atomics and every run gives the same bits. Shapes and strides
+are literals, since these kernels do much index arithmetic.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from graphlab.backends.base import Strides
-from graphlab.backends.cupy.source import (
-    KernelSource,
-    c_type,
-    coordinates,
-    kernel_source,
-    literal,
-    memory_order,
-    offset,
-    unravel,
-)
+from graphlab.backends.cupy.source import BLOCK, Launch, c_type, index_type, kernel_code, literal, reach_of
 from graphlab.ir.node import Node, Value
-from graphlab.ir.types import Shape
+from graphlab.ir.types import Shape, TensorType
 from graphlab.ops.reductions import lowest
 from graphlab.ops.windows import Window
+
+_WIDEST_LOAD = 16
+
+
+def _unravel(position: str, shape: Shape, order: Sequence[int], prefix: str = "i") -> list[str]:
+    """Declares a coordinate for each axis in ``order``, of which the last varies fastest with ``position``."""
+    lines, divisor = [], 1
+    for axis in reversed(order):
+        lines.append(f"const Index {prefix}{axis} = {position} / {divisor} % {shape[axis]};")
+        divisor *= shape[axis]
+    return lines
 
 
 class _WindowCode:
@@ -34,19 +38,20 @@ class _WindowCode:
         self.inputs = dict(zip("ab", node.inputs, strict=False))
         self.result = node.outputs[0].type
         self.number = c_type(self.result.dtype)
-        self.at = coordinates(self.result.ndim)
+        self.at = [f"i{axis}" for axis in range(self.result.ndim)]
         self.axes = range(len(self.window.size))
 
     def read(self, name: str, *where: str) -> str:
         value = self.inputs[name]
-        return f"{name}[{offset(value.type.shape, self.strides[value], where)}]"
+        axes = zip(value.type.shape, self.strides[value], where, strict=True)
+        return f"{name}[{' + '.join(f'({at}) * {stride}' for size, stride, at in axes if size != 1 and stride) or 0}]"
 
     def names(self, prefix: str) -> list[str]:
         return [f"{prefix}{axis}" for axis in self.axes]
 
     def each_tap(self, prefix: str, *statements: str) -> str:
         head = f"for (Index {prefix} = 0; {prefix} < {math.prod(self.window.size)}; {prefix}++)"
-        return "\n".join([f"{head} {{", *unravel(prefix, self.window.size, self.axes, prefix), *statements, "}"])
+        return "\n".join([f"{head} {{", *_unravel(prefix, self.window.size, self.axes, prefix), *statements, "}"])
 
     def seen_from(self, positions: Sequence[str], taps: Sequence[str]) -> str:
         """Declares ``x0, x1, ...``: where a tap of the window at ``positions`` lies in the input."""
@@ -123,7 +128,7 @@ def _unfold(w: _WindowCode) -> list[str]:
     """The result is ``(batch, *positions, groups, taps, channels of a group)``."""
     *positions, group, tap, channel = w.at[1:]
     element = w.read("a", "i0", f"{group} * {w.result.shape[-1]} + {channel}", *w.names("x"))
-    found = [*unravel(tap, w.window.size, w.axes, "t"), w.seen_from(positions, w.names("t"))]
+    found = [*_unravel(tap, w.window.size, w.axes, "t"), w.seen_from(positions, w.names("t"))]
     return [*found, f"if ({w.inside(w.space('a'))}) result = {element};"]
 
 
@@ -144,8 +149,38 @@ BODIES: dict[str, Callable[[_WindowCode], list[str]]] = {
 }
 
 
-def window_source(node: Node, strides: Mapping[Value, Strides]) -> KernelSource:
+def window_launch(node: Node, strides: Mapping[Value, Strides], address: int) -> Launch:
+    """Its kernel takes the inputs, of which the first is at ``address``, and the result."""
+    number = c_type(node.outputs[0].type.dtype)
+    if node.op == "unfold" and (width := _pack_width(node, strides[node.inputs[0]], address)) > 1:
+        (node, strides), number = _in_packs(node, strides, width), f"Pack<{number}, {width}>"
     writer, (y,) = _WindowCode(node, strides), node.outputs
-    body = [*unravel("position", y.type.shape, memory_order(strides[y])), f"{writer.number} result = 0;"]
-    body += [*BODIES[node.op](writer), "out[position] = result;"]
-    return kernel_source(writer.inputs, {"out": y}, strides, y.type.size, body)
+    parameters = [*(f"const {number}* __restrict__ {name}" for name in writer.inputs), f"{number}* __restrict__ out"]
+    body = [
+        f"const Index position = (Index)blockIdx.x * {BLOCK} + threadIdx.x;",
+        f"if (position >= {y.type.size}) return;",
+        *_unravel("position", y.type.shape, sorted(range(y.type.ndim), key=lambda axis: -strides[y][axis])),
+        f"{number} result = {{}};",
+        *BODIES[node.op](writer),
+        "out[position] = result;",
+    ]
+    index = index_type(*(reach_of(value.type.shape, strides[value]) for value in (*node.inputs, y)))
+    return Launch(kernel_code(index, parameters, body), -(-y.type.size // BLOCK))
+
+
+def _pack_width(unfold: Node, strides: Strides, address: int) -> int:
+    """How many channels one load can take."""
+    result, (batch, channel, *space) = unfold.outputs[0].type, strides
+    counts = _WIDEST_LOAD // result.dtype.itemsize, address // result.dtype.itemsize, result.shape[-1], batch, *space
+    return math.gcd(*counts) if channel == 1 else 1
+
+
+def _in_packs(unfold: Node, strides: Mapping[Value, Strides], width: int) -> tuple[Node, dict[Value, Strides]]:
+    """The same unfolding of tensors whose elements are ``width`` channels each."""
+    packed = {}
+    for value, axis in ((unfold.inputs[0], 1), (unfold.outputs[0], unfold.outputs[0].type.ndim - 1)):
+        shape = [size // width if each == axis else size for each, size in enumerate(value.type.shape)]
+        steps = tuple(1 if each == axis else step // width for each, step in enumerate(strides[value]))
+        packed[Value("", TensorType(shape, value.type.dtype))] = steps
+    x, y = packed
+    return replace(unfold, inputs=(x,)).producing([y]), packed

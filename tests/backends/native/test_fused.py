@@ -143,17 +143,17 @@ def _rounded(x, y):
     return [((x * 3e4).astype(np.float16).astype(np.float32) * y).astype(ml_dtypes.bfloat16)]
 
 
-@pytest.mark.parametrize(
-    ("pattern", "outputs"),
-    [
-        (_rms_norm, 2),
-        (_rotary, 1),
-        (lambda x, y: [core.swish(x) * y], 1),
-        (_masked_softmax, 1),
-        (_cell, 2),
-        (_rounded, 1),
-    ],
-)
+PATTERNS = [
+    (_rms_norm, 2),
+    (_rotary, 1),
+    (lambda x, y: [core.swish(x) * y], 1),
+    (_masked_softmax, 1),
+    (_cell, 2),
+    (_rounded, 1),
+]
+
+
+@pytest.mark.parametrize(("pattern", "outputs"), PATTERNS)
 @pytest.mark.parametrize("rows", [1, 700])
 def test_a_pattern_is_one_step(pattern, outputs, rows, rng):
     case = Case()

@@ -52,6 +52,8 @@ def sizes(*usual):
 class Case:
     """Draws operands. Each is a function that gives its tensor once the graph is being built."""
 
+    backend = "onednn"
+
     def __init__(self, data=None):
         self.draw, self.rng = data and data.draw, np.random.default_rng(0)
         self.arrays, self.tensors = [], []
@@ -136,8 +138,8 @@ class Case:
             return function()
 
         graph = graph_of(composition, *self.arrays, outputs=outputs)
-        plan = Plan(graph, get_backend("onednn"))
-        first, again = plan(self.arrays), plan(self.arrays)
+        plan = Plan(graph, get_backend(self.backend))
+        first, _, again = (plan(self.arrays) for _ in range(3))  # On a GPU, the third call replays a capture.
         for result, repeated in zip(first, again, strict=True):
             np.testing.assert_array_equal(result, repeated)
         return first, Plan(graph, get_backend("numpy"))(self.arrays), steps_of(plan, self.arrays)
