@@ -59,8 +59,8 @@ def call_updating(name, /, *inputs, **attrs):
     arrays = as_arrays(inputs)
     plan = plan_of(name, arrays, attrs, training=True)
     with plan.start(dict(zip(plan.graph.leaves, arrays, strict=True))) as run:
-        output = run.forward()[0].copy()
-        return output, [run.updates[leaf].copy() for leaf in plan.graph.leaves if leaf in run.updates]
+        output = plan.backend.to_host(run.forward()[0])
+        return output, [plan.backend.to_host(run.updates[leaf]) for leaf in plan.graph.leaves if leaf in run.updates]
 
 
 def gradient(name, /, *inputs, **attrs):
@@ -68,4 +68,4 @@ def gradient(name, /, *inputs, **attrs):
     arrays = as_arrays(inputs)
     plan = plan_of(name, arrays, attrs, training=True, differentiable=True)
     with plan.start(dict(zip(plan.graph.leaves, arrays, strict=True))) as run:
-        return run.backward()[0].copy()
+        return plan.backend.to_host(run.backward()[0])

@@ -212,7 +212,8 @@ class Lowering:
                 for inner in body.graph.nodes:
                     self.lower(inner, keys)
             except GraphlabError as error:
-                raise error.inside(node, 0 if body.repeats else None)  # noqa: B904
+                index = int(counter.known()) if counter is not None and counter.is_constant else 0
+                raise error.inside(node, index if body.repeats else None)  # noqa: B904
             return [tensor for tensor in map(self.tensor, body.graph.output_values) if tensor is not None]
 
     def interpret(self, node: Node) -> None:

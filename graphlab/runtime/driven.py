@@ -18,6 +18,7 @@ from graphlab.ops.builder import Site
 from graphlab.ops.stream import fold_key
 from graphlab.ops.tensor import Tensor, constant
 from graphlab.passes.lower import Keys, Lowering
+from graphlab.runtime.inputs import on_host
 
 if TYPE_CHECKING:
     from graphlab.runtime.plan import Feeds, Plan
@@ -56,7 +57,7 @@ class Driven:
                 composition.builder.site = Site(counters=tuple(map(constant, self._around)))
                 for value in self.node.inputs:
                     if value in self._constants or value in arrays:
-                        held = self._constants.get(value) or Constant.of(arrays[value])
+                        held = self._constants.get(value) or Constant.of(on_host(arrays[value]))
                         composition.define(value, Tensor.holding(held), rewrite=False)
                 composition.interpret(self.node)
                 return [composition.tensors[value].known() for value in self.node.outputs]

@@ -164,8 +164,12 @@ def as_array(item: Any) -> Array:
 
 def real_array(item: Any, what: str) -> Array:
     """``item`` on the host, or an error that says ``what`` it was meant to be. It may not be a copy."""
-    array = _real(item, what)
-    return array if isinstance(array, np.ndarray) else array.get()
+    return on_host(_real(item, what))
+
+
+def on_host(array: Array) -> Array:
+    """The array itself, or a copy of a GPU's."""
+    return array if isinstance(array, np.ndarray | np.generic) else array.get()
 
 
 def _real(item: Any, what: str) -> Array:

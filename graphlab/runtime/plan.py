@@ -139,7 +139,7 @@ class Plan(Displayable):
         self, nodes: Sequence[Node], known: Mapping[Value, TensorType | Constant], answers: Mapping[Question, Array]
     ) -> Stretch:
         self._built += 1
-        lowered = lower(nodes, known, self.outputs, self.options, answers, drives=self.backend.context.xp is np)
+        lowered = lower(nodes, known, self.outputs, self.options, answers, drives=True)
         graph = lowered.graph
         if self.wrt is not None and not lowered.remaining and nodes is self.nodes:
             wanted, seeded = set(self.wrt), set(self.seeded_outputs)

@@ -17,6 +17,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -32,6 +33,7 @@ from nvmath.bindings import cublas as real_cublas
 
 state = SimpleNamespace(capture=None, waits=0, uploads=0, graph_launches=0, sources={}, free_bytes=1 << 34)
 state.pools, state.products = set(), []
+ONE_KERNEL_AT_A_TIME = threading.Lock()
 PTX = {"cvt.rn.f16.f32": "bits = narrowed(x);", "cvt.f32.f16": "x = widened(bits);"}
 AT = {"add": "iILefd", "maximum": "iILfd", "minimum": "iILfd"}
 
@@ -336,7 +338,12 @@ def raw_kernel(code):
         assert block[0] <= 1024 and [item.nbytes for item in arguments] == sizes_of_parameters(code)
         words = [int(item) % 2**64 for item in arguments]
         packed, library = (ctypes.c_ulonglong * len(words))(*words), compile_for_cpu(code)
-        enqueue(lambda: library.launch(grid[0], block[0], "= among_team" in code, packed))
+
+        def run():
+            with ONE_KERNEL_AT_A_TIME:
+                library.launch(grid[0], block[0], "= among_team" in code, packed)
+
+        enqueue(run)
 
     return launch
 

@@ -10,6 +10,7 @@ import pytest
 import graphlab as gl
 from graphlab import nd
 from graphlab.debugger.replay.watching import watch
+from graphlab.runtime.inputs import on_host
 from tests.onnx_nodes import parse
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -181,7 +182,7 @@ def test_a_value_that_is_stored_only_in_float32_is_read_and_not_recomputed(dtype
     inputs = normal(dtype, (1, 16, 9, 9), (16, 16, 3, 3))
     seen = list(watch(gl.compile(graph, backend=backend), dict(zip(graph.input_values, inputs, strict=True))))
     assert [(each.array.dtype, each.recomputed) for each in seen] == [(dtype, False)] * 5
-    np.testing.assert_array_equal(seen[1].array, np.maximum(seen[0].array, 0))
+    np.testing.assert_array_equal(on_host(seen[1].array), np.maximum(on_host(seen[0].array), 0))
 
 
 def test_an_overflow_inside_a_fused_step_is_found(backend):

@@ -17,7 +17,7 @@ from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.ir.phrases import counted
 from graphlab.ir.types import Array
-from graphlab.runtime.inputs import as_array, text_array
+from graphlab.runtime.inputs import as_array, on_host, text_array
 
 
 def dump_side(reference: Reference, dump: Mapping[str, Any], match: Mapping[str, str]) -> Side:
@@ -88,8 +88,7 @@ def _like(like: Array | None, name: str, item: Any) -> Array:
     if like is not None and like.dtype.kind == "U":
         return text_array(item, f"the dumped tensor {name!r}")
     try:
-        array = as_array(item)
-        array = array if isinstance(array, np.ndarray) else array.get()
+        array = on_host(as_array(item))
     except (TypeError, ValueError) as error:
         raise InputError(f"the dumped tensor {name!r} is not an array: {error}") from error
     if not np.can_cast(array.dtype, np.float64, "same_kind"):

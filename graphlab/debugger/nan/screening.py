@@ -7,13 +7,14 @@ may hold any, as in ``x / inf``, so the values inside it are recomputed.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from itertools import dropwhile
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from graphlab.backends.native.fused import refusal
+from graphlab.backends.fusion.expressions import refusal
 from graphlab.debugger.nan.experiments import is_finite
 from graphlab.debugger.replay.evaluation import peek_stream
 from graphlab.debugger.replay.nesting import is_recorded_backward
@@ -54,7 +55,7 @@ def stored_if_healthy(plan: Plan, feeds: Feeds) -> int:
         if _is_recomputed(visit.step) and not all(map(_is_moderate, _swallowed(visit))):
             raise _Suspect
 
-    if plan.backend.context.device != "cpu" or not all(map(_is_moderate, feeds.values())):
+    if not all(map(_is_moderate, feeds.values())):
         return 0
     try:
         with plan.start(feeds, peek_stream(plan.graph)) as run:
@@ -76,7 +77,9 @@ def _swallowed(visit: Visit) -> Iterator[Array]:
         if node.outputs[0] not in known:
             assert isinstance(node.operator, Primitive)
             inputs, types = [known[value] for value in node.inputs], [node.outputs[0].type]
-            (known[node.outputs[0]],) = call_kernel(node.operator, node.attrs, inputs, types)
+            (known[node.outputs[0]],) = call_kernel(
+                node.operator, node.attrs, inputs, types, visit.frame.backend.context
+            )
             yield known[node.outputs[0]]
 
 
@@ -87,10 +90,10 @@ def _is_moderate(array: Array) -> bool:
     if array.itemsize < 2:
         return False
     flat = array.ravel("K").astype(working_dtype(array.dtype), copy=False)
-    if np.isfinite(np.vdot(flat, flat)):
+    if math.isfinite(np.vdot(flat, flat)):
         return True
     rest = flat[~(flat < _MASK)]
-    return is_finite(flat) and bool(np.isfinite(np.vdot(rest, rest)))
+    return is_finite(flat) and math.isfinite(np.vdot(rest, rest))
 
 
 def _hides_nothing(plan: Plan, stretch: Stretch) -> bool:

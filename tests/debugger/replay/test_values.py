@@ -6,7 +6,7 @@ import pytest
 
 import graphlab as gl
 from graphlab.debugger.replay.watching import watch
-from graphlab.runtime.inputs import feeds_for
+from graphlab.runtime.inputs import feeds_for, on_host
 from tests.debugger.debugged_graphs import (
     collatz,
     conv_block,
@@ -232,7 +232,7 @@ def test_watching_shows_every_value_in_order(backend, rng):
     graph, inputs = recurrence().graph, recurrence_inputs(rng, 2)
     seen = list(watch(gl.compile(graph), feeds_for(graph, inputs)))
     assert [item.node.name for item in seen] == ["scaled", "mixed", "h"] * 2 + ["loop", "loop", "total"]
-    np.testing.assert_allclose(seen[5].array, recurrence_states(inputs)[1], atol=1e-6)
+    np.testing.assert_allclose(on_host(seen[5].array), recurrence_states(inputs)[1], atol=1e-6)
 
 
 def test_a_loop_ten_times_the_budget_is_inspected_anywhere_within_it(backend):

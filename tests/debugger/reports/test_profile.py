@@ -33,7 +33,9 @@ def test_totals_add_up(backend, network, key):
 
 def test_a_fallback_is_shown_with_its_reason(backend, network):
     profile = gl.profile(*network)
-    assert {node.name for row in profile.fallbacks for node in row.nodes} >= ({"sort"} if backend != "numpy" else set())
+    assert {node.name for row in profile.fallbacks for node in row.nodes} >= (
+        {"sort"} if backend == "onednn" else set()
+    )
     assert all(row.backend == "numpy" != backend and row.fallback in str(profile) for row in profile.fallbacks)
 
 

@@ -27,7 +27,8 @@ def test_only_the_extended_request_is_asked_and_grants_do_not_overlap(mode, back
 
     def kernel(context, x):
         first, generator, second = context.resources
-        seen.append((first.size, second.size, np.shares_memory(first, second), context.training, context.backend))
+        overlap = bool(np.shares_memory(first, second))
+        seen.append((first.size, second.size, overlap, context.training, context.backend))
         return x + generator.uniform(size=x.shape)
 
     op = gl.register_op(
