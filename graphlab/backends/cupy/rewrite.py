@@ -59,8 +59,18 @@ def _matmul(a: Tensor, b: Tensor) -> Tensor:
     if b.size == math.prod(b.shape[-2:]):
         left, right = a.reshape(1, -1, a.shape[-1]), b.reshape(1, b.shape[-2:])
     else:
-        left, right = (x.broadcast_to(batch + x.shape[-2:]).reshape(-1, x.shape[-2:]) for x in (a, b))
+        left, right = _stacked(a, batch), _stacked(b, batch)
     return apply("matmul", left, right).reshape(batch, a.shape[-2], b.shape[-1])
+
+
+def _stacked(x: Tensor, batch: Shape) -> Tensor:
+    """With one batch axis. If that takes a copy, a transposed matrix stays so, and the copy reads along memory."""
+    axis, node = x.ndim - 2, x.value.producer
+    while node and node.op == "transpose":
+        axis, node = node.attrs["axes"][axis], node.inputs[0].producer
+    if axis == x.ndim - 1:
+        return x.mT.broadcast_to(batch + x.mT.shape[-2:]).reshape(-1, x.mT.shape[-2:]).mT
+    return x.broadcast_to(batch + x.shape[-2:]).reshape(-1, x.shape[-2:])
 
 
 def _by_group(x: Tensor, groups: int) -> Tensor:
