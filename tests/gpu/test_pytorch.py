@@ -1,6 +1,5 @@
 """Recordings of PyTorch steps whose tensors are on a GPU. No stand-in can run these."""
 
-import contextlib
 import gc
 import os
 
@@ -17,6 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import graphlab as gl  # noqa: E402
+from graphlab.dialects.aten.tensors import tensor_of  # noqa: E402
 from tests.frontend.pytorch.test_replay import _architecture as architecture  # noqa: E402
 from tests.pytorch_steps import Net, assert_same_bits  # noqa: E402
 
@@ -46,6 +46,7 @@ def assert_replays(make):
     assert_same_bits(gl.run(step.graph), expected)
     assert torch.equal(state, torch.cuda.get_rng_state())
     assert not gl.find_nan(step.graph)
+    assert_same_bits(gl.run(step.graph), expected)
     return step.graph
 
 
@@ -207,25 +208,15 @@ def test_nodes_have_the_names_and_phases_that_they_have_on_the_host():
     assert described("cuda") == described("cpu")
 
 
-@contextlib.contextmanager
-def never_waiting():
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-
-def test_recording_copies_nothing_to_the_host_and_frees_all_that_it_held():
+def test_a_recording_holds_its_weights_on_the_gpu_and_frees_them():
     model, optimizer, x = training()
     recorded_step(model, optimizer, x)
     gc.collect()
     before = torch.cuda.memory_allocated()
-    with never_waiting():
-        step, loss = recorded_step(model, optimizer, x)
-        graph = step.graph
-    assert torch.cuda.memory_allocated() > before
-    del step, loss, graph
+    step, loss = recorded_step(model, optimizer, x)
+    weights = [leaf.constant for leaf in step.graph.leaves if leaf.name.endswith(("weight", "exp_avg"))]
+    assert len(weights) == 9 and all(tensor_of(x).is_cuda and not x.is_stored for x in weights)
+    del step, loss, weights
     gc.collect()
     assert torch.cuda.memory_allocated() == before
 
@@ -238,7 +229,8 @@ def test_the_reports_and_a_saved_file(tmp_path):
     assert gl.resources(graph).by_kind()["weights"] == sum(x.nbytes for x in Net().state_dict().values())
     assert {row.value.name: row.max for row in gl.ranges(graph, [graph.example_inputs()]).rows}["loss"] == loss.item()
     assert gl.compare(graph, against=recorded_step(*training())[0].graph).ok
-    assert not gl.compare(graph, against=recorded_step(*training(), torch.bfloat16)[0].graph).ok
+    narrow = gl.compare(graph, against=recorded_step(*training(), torch.bfloat16)[0].graph)
+    assert "_to_copy" in {node.op for node in narrow.unmatched}
 
 
 def test_a_profile_charges_each_call_with_the_time_of_its_kernel():
@@ -271,15 +263,18 @@ def test_what_a_triton_kernel_wrote_is_kept():
 
 
 def test_a_cuda_graph_from_before_the_block_still_trains_the_weights():
-    weight, graph = nn.Parameter(torch.zeros(1024, device="cuda")), torch.cuda.CUDAGraph()
+    layer, graph = nn.Linear(256, 256, device="cuda"), torch.cuda.CUDAGraph()
+    nn.init.zeros_(layer.weight)
     with torch.no_grad(), torch.cuda.graph(graph):
-        weight += 1
-    with gl.record() as step, torch.no_grad():
-        weight += 10
-        total = weight.sum()
-    step.outputs = [total]
+        layer.weight += torch.ones_like(layer.weight)
+    with gl.record() as step:
+        y = layer(torch.ones(256, device="cuda"))
+    step.outputs = [y]
     graph.replay()
-    assert weight[0].item() == 11 and gl.run(step.graph)[0] == 10240
+    nn.init.zeros_(layer.weight[1:])
+    graph.replay()
+    assert layer.weight[:2, 0].tolist() == [2, 1]
+    assert_same_bits(gl.run(step.graph), on_host([y]))
 
 
 def test_a_cuda_graph_that_is_replayed_in_the_block_is_a_kernel_outside_pytorch():

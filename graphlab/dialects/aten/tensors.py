@@ -31,8 +31,16 @@ class unobserved:
             guard.__exit__(*error)
 
 
+storage_address = torch._C._data_address
+"""Of a tensor's storage. Unlike ``data_ptr``, asking does not end any sharing."""
+
+
+def address_of(tensor: Tensor) -> int:
+    return int(storage_address(tensor) + tensor.storage_offset() * tensor.itemsize) if tensor.numel() else 0
+
+
 def layout_of(tensor: Tensor) -> Layout:
-    device, misalignment = "cpu" if tensor.is_cpu else str(tensor.device), tensor.const_data_ptr() % ALIGNMENT
+    device, misalignment = "cpu" if tensor.is_cpu else str(tensor.device), address_of(tensor) % ALIGNMENT
     return Layout(DTYPE_NAMES[tensor.dtype], tuple(tensor.shape), tensor.stride(), device, misalignment)
 
 
@@ -87,7 +95,7 @@ def has_strides(tensor: Tensor, layout: Layout) -> bool:
 
 def placed(tensor: Tensor, layout: Layout) -> Tensor:
     """The tensor itself if it lies as ``layout`` says, and else a copy that does."""
-    is_there = tensor.device == device_for(layout.device) and tensor.const_data_ptr() % ALIGNMENT == layout.misalignment
+    is_there = tensor.device == device_for(layout.device) and address_of(tensor) % ALIGNMENT == layout.misalignment
     return tensor if is_there and has_strides(tensor, layout) else allocate(layout).copy_(tensor)
 
 

@@ -23,6 +23,7 @@ from graphlab.frontend.pytorch.names import Names
 from graphlab.frontend.pytorch.outside import Outside
 from graphlab.frontend.pytorch.places import Places, Stack
 from graphlab.frontend.pytorch.schemas import Schema, schema_of, written_by
+from graphlab.frontend.pytorch.snapshots import is_on_side_stream
 
 _RESHAPING, _PRODUCTS = ("view", "_unsafe_view"), ("mm", "addmm", "bmm")
 
@@ -138,6 +139,9 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         for tensor in changed:
             self.memory.stop_sharing(tensor.memory)
             tensor.storage.is_exposed |= schema.operator is None  # It may write later.
+        for _, tensor in given.operands:
+            if tensor.tensor.is_cuda and is_on_side_stream(tensor.tensor.device):
+                self.memory.stop_sharing(tensor.memory)
 
     def _meet(self, schema: Schema, given: Arguments, stack: Stack) -> None:
         """Note the tensors that come from outside, and those that will get a gradient."""
@@ -213,6 +217,8 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         with self._lock, unobserved():
             if not (tensor.numel() and (taken := self.memory.follow(tensor))):
                 return
+            if is_on_side_stream(tensor.device):  # Taking its address may have begun to move it.
+                torch.cuda.default_stream(tensor.device).synchronize()
             stack, storage = self.places.stack(), taken.storage
             if self.memory.meet(taken):
                 self.names.outsider(taken, stack.frames[::-1])

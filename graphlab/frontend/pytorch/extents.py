@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from graphlab.dialects.aten.calls import ALIGNMENT, Layout
-from graphlab.dialects.aten.tensors import DTYPE_NAMES, Tensor, at_offset
+from graphlab.dialects.aten.tensors import DTYPE_NAMES, Tensor, at_offset, storage_address
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Extent:
 
     @staticmethod
     def of(tensor: Tensor) -> Extent:
-        device, misalignment = None if tensor.is_cpu else tensor.device, tensor.const_data_ptr() % ALIGNMENT
-        return _extent(tensor.storage_offset(), tensor.dtype, tensor.shape, tensor.stride(), device, misalignment)
+        device, base = None if tensor.is_cpu else tensor.device, storage_address(tensor) % ALIGNMENT
+        return _extent(tensor.storage_offset(), tensor.dtype, tensor.shape, tensor.stride(), device, base)
 
     def on(self, memory: Any) -> Tensor:
         return at_offset(memory, self.start, self.layout)
@@ -77,7 +77,8 @@ class Extent:
 
 
 @lru_cache(4096)
-def _extent(offset: int, dtype: Any, shape: Any, strides: tuple[int, ...], device: Any, misalignment: int) -> Extent:
+def _extent(offset: int, dtype: Any, shape: Any, strides: tuple[int, ...], device: Any, base: int) -> Extent:
     """A step has few different extents, so what follows from each is worked out once."""
-    layout = Layout(DTYPE_NAMES[dtype], tuple(shape), strides, str(device or "cpu"), misalignment)
-    return Extent(offset * dtype.itemsize, layout)
+    start = offset * dtype.itemsize
+    misalignment = (base + start) % ALIGNMENT if all(shape) else 0
+    return Extent(start, Layout(DTYPE_NAMES[dtype], tuple(shape), strides, str(device or "cpu"), misalignment))

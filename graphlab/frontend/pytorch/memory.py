@@ -6,16 +6,16 @@ import math
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 
 from graphlab.dialects.aten.calls import Layout
-from graphlab.dialects.aten.tensors import DTYPE_NAMES, Kept, Tensor, unobserved
+from graphlab.dialects.aten.tensors import DTYPE_NAMES, Kept, Tensor, storage_address, unobserved
 from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.log import History, Label, Log, Version
-from graphlab.frontend.pytorch.snapshots import copy_of, sharing
+from graphlab.frontend.pytorch.snapshots import copy_of, has_cuda_graphs, is_on_side_stream, sharing
 
 _SHARED_STATE_BYTES, _SHARED_BYTES = 1 << 16, 1 << 26
 """A weight or state of the first size shares its memory with the user's until either is written to. Any other tensor
@@ -75,8 +75,8 @@ class Followed:
 
     @property
     def address(self) -> int:
-        """Of its storage. Asking does not end any sharing."""
-        return int(self.tensor.const_data_ptr() - self.extent.start)
+        """Of its storage."""
+        return int(storage_address(self.tensor))
 
     @property
     def is_intact(self) -> bool:
@@ -223,13 +223,20 @@ class Memory:
     def _leaf(self, storage: Storage, memory: Any, extent: Extent) -> Region:
         least = max(_SHARED_STATE_BYTES if is_state(storage.history, extent) else _SHARED_BYTES, memory.nbytes() // 2)
         is_shared = memory.resizable() and extent.is_dense and extent.stop - extent.start >= least
-        is_shared &= not storage.is_exposed
+        is_shared = is_shared and not storage.is_exposed and self._can_move(memory.device)
         storage.may_move |= is_shared
         copy = (sharing if is_shared else copy_of)(extent.on(memory))
         storage.regions.append(
             region := Region(extent, Version(extent.layout, extent.start, storage.history, Kept(copy)))
         )
         return region
+
+    def _can_move(self, device: Any) -> bool:
+        return device.type != "cuda" or not (is_on_side_stream(device) or self._has_cuda_graphs)
+
+    @cached_property
+    def _has_cuda_graphs(self) -> bool:
+        return has_cuda_graphs()
 
     def _merged(self, storage: Storage, memory: Any, region: Region) -> Region:
         """One flat region in the place of all that overlap this one, or overlap those."""

@@ -21,7 +21,7 @@ from graphlab.dialects.aten.tensors import Tensor, as_numpy, at_offset, through,
 from graphlab.frontend.base.sites import source_of
 from graphlab.frontend.pytorch.log import Log, Step, Version
 from graphlab.frontend.pytorch.memory import Followed, Memory, Region, is_state
-from graphlab.frontend.pytorch.snapshots import MappedFiles, copy_of, holds_bits
+from graphlab.frontend.pytorch.snapshots import MappedFiles, copy_of, holds_bits, is_on_side_stream
 from graphlab.ir.types import Array
 
 KERNEL = "a kernel outside PyTorch"
@@ -44,7 +44,8 @@ class Outside:
             if each.is_intact:
                 continue
             storage.shadow = None
-            if storage.may_move and not storage.is_exposed and each.memory.resizable():
+            may_move = storage.may_move and not storage.is_exposed and each.memory.resizable()
+            if may_move and (each.tensor.is_cpu or not is_on_side_stream(each.tensor.device)):
                 try:
                     storage.shadow, storage.shadow_address = torch._lazy_clone(each.tensor), each.address
                     continue

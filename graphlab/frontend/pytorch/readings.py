@@ -62,8 +62,12 @@ def stop_listening(mode: Any) -> None:
     with _lock:
         _listeners.discard(id(mode))
         while _before and not _listeners:
-            name, own = _before.popitem()
-            delattr(torch.Tensor, name) if own is None else setattr(torch.Tensor, name, own)
+            name, own = next(iter(_before.items()))
+            if own is not None:
+                setattr(torch.Tensor, name, own)
+            elif name in vars(torch.Tensor):  # An interrupt may have come before it was wrapped.
+                delattr(torch.Tensor, name)
+            del _before[name]
 
 
 def _is_shared(tensor: Any) -> bool:

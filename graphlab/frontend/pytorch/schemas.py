@@ -19,6 +19,8 @@ _OVERWRITING = re.compile(
 )
 _AVERAGING = re.compile(r"(native|cudnn|miopen)_batch_norm|batch_norm_(update_stats|gather_stats\w*)")
 """They update their running averages without declaring it."""
+_UNDECLARED = {"_cudnn_rnn": "dropout_state", "_cudnn_rnn_backward": "reserve"}
+"""What cuDNN writes to, though PyTorch's schemas do not say so."""
 _FOR_EACH = re.compile(r"_foreach_\w+|_fused_(adamw?|sgd|adagrad)_")
 _CHECKING = ("_assert_async", "_linalg_check_errors")
 _COMMUNICATING = ("c10d", "_c10d_functional", "_c10d_functional_autograd")
@@ -54,7 +56,9 @@ class Schema:
 @cache
 def schema_of(overload: Any) -> Schema:
     schema, name, is_aten = overload._schema, overload.overloadpacket.__name__, overload.namespace == "aten"
-    written = [x for x in schema.arguments if x.alias_info and x.alias_info.is_write]
+    written = [
+        x for x in schema.arguments if (x.alias_info and x.alias_info.is_write) or x.name == _UNDECLARED.get(name)
+    ]
     is_guard = is_aten and name in ("_local_scalar_dense", "equal", "allclose", *_CHECKING)
     gives_tensors = any("Tensor" in str(result.type) for result in schema.returns)
     is_dispatched = torch._C._dispatch_has_kernel(overload.name())

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from graphlab.dialects.aten.tensors import Tensor, allocate
+from graphlab.dialects.aten.tensors import Tensor, address_of, allocate
 from graphlab.frontend.pytorch.extents import Extent
 
 _HUGE_PAGE = 1 << 21
@@ -32,7 +32,7 @@ def copy_of(tensor: Tensor) -> Tensor:
         return allocate(layout).copy_(tensor) if extent.is_dense and layout.misalignment else tensor.clone()
     size = layout.misalignment + tensor.nbytes
     pages = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
-    start = -torch.frombuffer(pages, dtype=torch.uint8).const_data_ptr() % _HUGE_PAGE
+    start = -address_of(torch.frombuffer(pages, dtype=torch.uint8)) % _HUGE_PAGE
     with suppress(OSError):
         pages.madvise(mmap.MADV_HUGEPAGE, start, size - size % _HUGE_PAGE)
     flat = torch.frombuffer(pages, dtype=tensor.dtype, count=tensor.numel(), offset=start + layout.misalignment)
@@ -46,10 +46,20 @@ def sharing(tensor: Tensor) -> Tensor:
     return copy_of(tensor)
 
 
+def is_on_side_stream(device: Any) -> bool:
+    """PyTorch moves shared memory on a GPU's default stream, and work on another would not wait for that."""
+    return bool(device.type == "cuda" and torch.cuda.current_stream(device) != torch.cuda.default_stream(device))
+
+
+def has_cuda_graphs() -> bool:
+    """Whether any has been captured. It would go on using a tensor's old address after that has moved."""
+    return any(any(segment["segment_pool_id"]) for segment in torch.cuda.memory_snapshot())
+
+
 def holds_bits(memory: Any, address: int, extent: Extent, copy: Tensor) -> bool:
     """Whether that part of the storage, which lies at ``address``, is just like ``copy``."""
     if extent.layout.device == "cpu" and extent.is_dense and extent.layout[:4] == Extent.of(copy).layout[:4]:
-        return not _memcmp(address + extent.start, copy.const_data_ptr(), extent.stop - extent.start)
+        return not _memcmp(address + extent.start, address_of(copy), extent.stop - extent.start)
     return bool(torch.equal(*(x.reshape(-1).contiguous().view(torch.uint8) for x in (extent.on(memory), copy))))
 
 
@@ -66,4 +76,4 @@ class MappedFiles:
         return [int(bound, 16) for row in rows if row[4] != b"0" for bound in row[0].split(b"-")]
 
     def __contains__(self, tensor: Any) -> bool:
-        return bisect(self._bounds, tensor.const_data_ptr()) % 2 == 1
+        return bisect(self._bounds, address_of(tensor)) % 2 == 1
