@@ -85,7 +85,9 @@ def __getattr__(name: str) -> Any:
     if name in _MODULES:
         found = import_module(f"graphlab.{name}")
     elif name in _NAMES:
-        found = getattr(import_module(f"graphlab.{_NAMES[name]}"), name)
+        from graphlab.ir.process import imported_quickly
+
+        found = getattr(imported_quickly(f"graphlab.{_NAMES[name]}"), name)
     elif name.startswith("_"):
         raise AttributeError(f"module 'graphlab' has no attribute {name!r}")
     else:

@@ -6,6 +6,7 @@ from typing import Any
 
 from graphlab.api.arguments import as_plan
 from graphlab.ir.graph import Graph
+from graphlab.ir.process import collector_paused
 from graphlab.ir.types import Array
 from graphlab.runtime.plan import Plan
 
@@ -25,6 +26,7 @@ def load(source: Any, params: Any = None) -> Graph:
     return files.load(source, params)
 
 
+@collector_paused
 def compile(
     graph: Any, *, threads: int | None = None, backend: str | None = None, training: bool | None = None
 ) -> Plan:

@@ -75,10 +75,13 @@ class Graph(Displayable):
     def _link(self, owner: Graph | ref[Graph]) -> None:
         readers: dict[Value, list[Node]] = {leaf: [] for leaf in self.leaves}
         for node in self.nodes:
-            for value in dict.fromkeys(node.inputs):
-                if value not in readers and value.constant is None:
-                    raise GraphError(f"reads {value.name!r}, which nothing before it computes").at(node)
-                readers.setdefault(value, []).append(node)
+            for value in node.inputs:
+                if (earlier := readers.get(value)) is None:
+                    if value.constant is None:
+                        raise GraphError(f"reads {value.name!r}, which nothing before it computes").at(node)
+                    readers[value] = [node]
+                elif not earlier or earlier[-1] is not node:
+                    earlier.append(node)
             for value in node.outputs:
                 readers[value] = []
             for body in node.bodies:

@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache, partial, wraps
+from importlib import import_module
+from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -52,6 +54,18 @@ def collector_paused(build: Callable[P, T]) -> Callable[P, T]:
             gc.enable()
 
     return paused
+
+
+def imported_quickly(name: str) -> ModuleType:
+    """What modules make stays for good. One collection makes it old, where the collector's own would take many.
+
+    Benchmark: ``first_result_minilm_quantized``.
+    """
+    is_new = name not in sys.modules
+    module = collector_paused(import_module)(name)
+    if is_new and gc.isenabled():
+        gc.collect(1)
+    return module
 
 
 def numpy_silenced() -> AbstractContextManager[None]:

@@ -78,7 +78,7 @@ def float_limits(dtype: DTypeLike) -> Any:
     return np.finfo(dtype) if dtype.char in "efdg" else import_module("ml_dtypes").finfo(dtype)
 
 
-@dataclass(frozen=True, slots=True, init=False)
+@dataclass(frozen=True, slots=True, init=False, repr=False)
 class TensorType:
     """A shape of known sizes and an element type.
 
@@ -113,7 +113,7 @@ class TensorType:
         return f"{dtype_text(self.dtype)}{list(self.shape)}"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class PartialType:
     """What is known of a tensor before its graph has inputs. ``None`` stands for unknown."""
 

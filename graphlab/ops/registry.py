@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -53,6 +54,7 @@ _dialects: defaultdict[str, dict[str, Operator]] = defaultdict(dict)
 _HOMES = {"core": "graphlab.ops.core", "onnx/ai.onnx.ml": "graphlab.dialects.onnx.ml"} | {
     name: f"graphlab.dialects.{name}" for name in ("mxnet", "onnx", "numpy", "aten")
 }
+_import_once = cache(import_module)
 CORE = _dialects["core"]
 
 
@@ -132,7 +134,7 @@ def defined(dialect: str) -> Mapping[str, Operator]:
 def operators(dialect: str) -> Mapping[str, Operator]:
     """The operators of a dialect, whose module is loaded on first use. ``onnx/com.microsoft`` is in ``onnx``'s."""
     if home := _HOMES.get(dialect) or _HOMES.get(dialect.partition("/")[0]):
-        import_module(home)
+        _import_once(home)
     return _gradual[dialect] if dialect in _gradual else _dialects.get(dialect, {})
 
 

@@ -41,7 +41,7 @@ def ordinal_in(stream: tuple[int, int], position: tuple[int, int]) -> int:
     return ((position[0] - stream[0]) * _INVERSE_GOLDEN + position[1] - stream[1]) & _MASK
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Stream:
     """A body's key and the next ordinal in it."""
 

@@ -158,7 +158,8 @@ class _Matcher:
 
     def routes_to(self, value: Value) -> list[tuple[_Match, list[Node]]]:
         """The chains that end in ``value``, or a few bridges before it."""
-        routes, bridges, producer = [], list[Node](), value.producer
+        routes, producer = [], value.producer
+        bridges: list[Node] = []
         while producer is not None and len(bridges) <= _LONGEST_BRIDGE:
             match = self.ends.get(producer)
             if match and all(bridge.op in match.pattern.bridges for bridge in bridges):

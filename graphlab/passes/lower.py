@@ -18,6 +18,7 @@ from graphlab.ir.constant import Constant
 from graphlab.ir.errors import GraphError, GraphlabError, ShapeError, UnsupportedError, as_graphlab_error
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Body, Node, Origin, Value
+from graphlab.ir.process import numpy_silenced
 from graphlab.ir.records import Record
 from graphlab.ir.types import Array, TensorType
 from graphlab.ops import core
@@ -303,7 +304,7 @@ def lower(
     """Lower as many of ``nodes`` as can be, given the types or the values of what they read."""
     lowering = Lowering(options, answers)
     lowering.drives = drives
-    with lowering.builder as builder:
+    with lowering.builder as builder, numpy_silenced():  # Once, and not for each constant.
         lowering.give(known)
         remaining = [node for node in nodes if not lowering.attempt(node)]
         needed = dict.fromkeys([*outputs, *(value for node in remaining for value in node.inputs)])

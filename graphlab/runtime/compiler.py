@@ -99,7 +99,8 @@ class _Compiler:
         expendable = frozenset(
             value
             for value in inputs
-            if self.unread.get(value) == sum(value in node.inputs for node in nodes)
+            if value in self.unread
+            and self.unread[value] == sum(value in node.inputs for node in nodes)
             and not (value in self.outputs or value in self.roots or value in self.viewed)
         )
         return Group(nodes, inputs, outputs, self.strides, expendable)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from graphlab.backends.base import Backend, Call, Doubtful, Strides
+from graphlab.backends.base import Backend, Call, Doubtful, Strides, row_major
 from graphlab.backends.stages import Pointer, Runner, Stages
 from graphlab.ir.errors import GraphlabError
 from graphlab.ir.node import Value
@@ -67,7 +67,7 @@ def _parts(call: Call) -> Sequence[Call]:
 def array_in(memory: Array, type: TensorType, strides: Strides | None = None) -> Array:
     """The start of ``memory`` as an array of ``type``, with dense ``strides``."""
     flat = memory[: type.nbytes].view(type.dtype)
-    if strides is None or type.ndim < 2:
+    if strides is None or type.ndim < 2 or strides == row_major(type.shape):
         return flat.reshape(type.shape)
     order = sorted(range(type.ndim), key=strides.__getitem__, reverse=True)
     return flat.reshape([type.shape[axis] for axis in order]).transpose(np.argsort(order).tolist())

@@ -25,22 +25,24 @@ _BOOL, _FLOAT = np.dtype(bool), np.dtype(np.float32)
 
 def refusal(node: Node) -> str | None:
     """Why no generated kernel can hold this node, if none can."""
-    is_known = node.operator.dialect == "core" and node.op in (*ROW_OPERATORS, "concat", "reshape")
+    op, types = node.op, [value.type for value in (*node.inputs, *node.outputs)]
+    is_known = node.operator.dialect == "core" and op in (*ROW_OPERATORS, "concat", "reshape")
     if not (is_known or has_formula(node)):
         return f"there is no generated kernel for {operator_of(node)}"
-    for type in (value.type for value in (*node.inputs, *node.outputs)):
+    for type in types:
         if not (type.dtype.char in "?bhilqBHILQefd" or is_half(type.dtype)):
             return f"generated kernels do not take {type.dtype}"
-    first, result = node.inputs[0].type.dtype, node.outputs[0].type.dtype
-    if node.outputs[0].type.size == 0 or (node.op != "concat" and node.inputs[0].type.size == 0):
+    first, result = types[0].dtype, types[len(node.inputs)].dtype
+    if types[len(node.inputs)].size == 0 or (op != "concat" and types[0].size == 0):
         return "an empty tensor leaves a kernel nothing to do"
-    if node.op == "concat" and len(node.inputs) > _MOST_PARTS:
+    if op == "concat" and len(node.inputs) > _MOST_PARTS:
         return f"more than {_MOST_PARTS} tensors are joined sooner than a kernel is made for them"
-    if (node.op == "mean" and not is_float(first)) or (node.op == "sum" and first == _BOOL):
+    if (op == "mean" and not is_float(first)) or (op == "sum" and first == _BOOL):
         return f"there is no generated kernel for {operator_of(node)} on {first}"
-    rounds_twice = first == np.float64 and is_half(result)
-    if node.op == "cast" and (rounds_twice or (is_float(first) and result in (np.uint32, np.uint64))):
-        return f"a generated cast from {first} to {result} could differ from NumPy's"
+    if op == "cast":
+        rounds_twice = first == np.float64 and is_half(result)
+        if rounds_twice or (is_float(first) and result in (np.uint32, np.uint64)):
+            return f"a generated cast from {first} to {result} could differ from NumPy's"
     return None
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from graphlab.backends.base import Grouping
 from graphlab.ir.graph import Graph
@@ -26,7 +27,9 @@ _FEW_ROWS, _WORTH_SHARING = 4, 1 << 18
 
 def trimmed(shape: Shape) -> Shape:
     """Without its leading ones, which broadcasting ignores."""
-    return shape[next((axis for axis, size in enumerate(shape) if size != 1), len(shape)) :]
+    while shape and shape[0] == 1:
+        shape = shape[1:]
+    return shape
 
 
 def row_axes(node: Node) -> frozenset[int]:
@@ -45,7 +48,7 @@ class _Rows(Record):
     shape: Shape
     axes: frozenset[int]
 
-    @property
+    @cached_property
     def reduced(self) -> Shape:
         return trimmed(
             tuple(1 if axis in self.axes else size for axis, size in enumerate(self.shape, -len(self.shape)))

@@ -111,7 +111,7 @@ class OneDnnBackend(Backend):
         if _is_transposing(group):
             with suppress(Declined):
                 return reshape(KernelBuilder(group), head)
-        if not any(map(self._against_generating, group.nodes)):
+        if not self._against_generating(head):  # Or else it leads a chain, or is alone.
             return replace(fused_kernel(group, self.team), backend=self.name)
         if refusal := self._rules.against_head(head):
             raise Declined(refusal if head.op in KERNELS else refusal_to_generate(head))

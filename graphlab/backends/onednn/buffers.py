@@ -40,6 +40,14 @@ def _array_at(address: int, shape: Shape, strides: Strides, dtype: DType, owner:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
 
+@lru_cache(256)
+def _reshaped(shape: Shape, strides: Strides, new: Shape) -> Strides | None:
+    try:
+        return tuple(np.reshape(_array_at(_NOWHERE, shape, strides, np.dtype(np.uint8)), new, copy=False).strides)
+    except ValueError:
+        return None
+
+
 class Buffer(Record, eq=False):
     """``home`` is a value of the group, the number of a scratch request, or an array. Strides are in elements."""
 
@@ -53,7 +61,7 @@ class Buffer(Record, eq=False):
 
     @staticmethod
     def holding(array: Array) -> Buffer:
-        array = np.require(array, requirements="A")
+        array = array if isinstance(array, np.ndarray) and array.flags.aligned else np.require(array, requirements="A")
         return Buffer(array, array.shape, tuple(stride // array.itemsize for stride in array.strides), array.dtype)
 
     @property
@@ -95,8 +103,11 @@ class Buffer(Record, eq=False):
         pairs = zip(self.shape, self.strides, strides, strict=True)
         return all(size == 1 or ours == theirs for size, ours, theirs in pairs)
 
+    def seen_as(self, shape: Shape, strides: Strides) -> Buffer:
+        return Buffer(self.home, shape, strides, self.dtype, self.offset, self.blocked)
+
     def transpose(self, axes: Sequence[int]) -> Buffer:
-        return replace(self, shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes))
+        return self.seen_as(tuple(self.shape[a] for a in axes), tuple(self.strides[a] for a in axes))
 
     def swapaxes(self, first: int, second: int) -> Buffer:
         axes = list(range(self.ndim))
@@ -105,23 +116,19 @@ class Buffer(Record, eq=False):
 
     def broadcast_to(self, shape: Shape) -> Buffer:
         own = (stride * (size != 1) for stride, size in zip(self.strides, self.shape, strict=True))
-        return replace(self, shape=shape, strides=(0,) * (len(shape) - self.ndim) + tuple(own))
+        return self.seen_as(shape, (0,) * (len(shape) - self.ndim) + tuple(own))
 
     def unbroadcast(self) -> Buffer:
         """With length 1 on each axis that only repeats."""
-        return replace(
-            self, shape=tuple(size if step else 1 for size, step in zip(self.shape, self.strides, strict=True))
-        )
+        shape = tuple(size if step else 1 for size, step in zip(self.shape, self.strides, strict=True))
+        return self.seen_as(shape, self.strides)
 
     def reshape(self, shape: Shape) -> Buffer | None:
         """``None`` if that takes a copy."""
         if shape == self.shape:
             return self
-        phantom = _array_at(_NOWHERE, self.shape, self.strides, np.dtype(np.uint8))
-        try:
-            return replace(self, shape=shape, strides=np.reshape(phantom, shape, copy=False).strides)
-        except ValueError:
-            return None
+        strides = _reshaped(self.shape, self.strides, shape)
+        return None if strides is None else self.seen_as(shape, strides)
 
     def viewed_as(self, shape: Shape) -> Buffer:
         """A reshape that is known to take no copy."""

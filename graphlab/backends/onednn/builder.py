@@ -148,7 +148,7 @@ class KernelBuilder:
         """``buffer`` with these dense strides, by default row-major: itself if it lies so already."""
         strides = strides or row_major(buffer.shape)
         if buffer.lies_as(strides):
-            return replace(buffer, strides=strides)
+            return buffer.seen_as(buffer.shape, strides)
         return self.convert(buffer, self.temporary(buffer.shape, buffer.dtype, strides), role)
 
     def describable(self, buffer: Buffer, role: str = "input") -> Buffer:

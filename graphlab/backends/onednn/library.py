@@ -6,6 +6,7 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from ctypes import byref, c_float, c_int64, c_size_t, c_void_p
 from functools import cache, partial
 from pathlib import Path
@@ -105,10 +106,12 @@ def _open(path: str) -> ctypes.CDLL:
 def _installed() -> str:
     """From the wheel's list of files. Asking ``importlib.metadata`` would add 20 ms to every first result."""
     for folder in map(Path, sys.path):
-        for record in folder.glob("onednn_cpu_gomp-*.dist-info/RECORD"):
-            for file in (folder / line.partition(",")[0] for line in record.read_text("utf-8").splitlines()):
-                if file.name == "libdnnl.so.3":
-                    return str(file.absolute())
+        with suppress(OSError):
+            for wheel in os.listdir(folder):
+                if wheel.startswith("onednn_cpu_gomp-") and wheel.endswith(".dist-info"):
+                    for line in (folder / wheel / "RECORD").read_text("utf-8").splitlines():
+                        if os.path.basename(file := line.partition(",")[0]) == "libdnnl.so.3":
+                            return str((folder / file).absolute())
     raise BackendError(f"oneDNN is not installed. {_ADVICE}")
 
 

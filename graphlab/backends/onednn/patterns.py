@@ -100,7 +100,7 @@ class OneDnnRules:
 
     def against_head(self, node: Node) -> str | None:
         if node.op not in KERNELS:
-            return f"oneDNN has no kernel for {operator_of(node)}"
+            return "oneDNN has no kernel for it"
         if refusal := _against_types(node):
             return refusal
         if "window" in node.attrs and (refusal := _against_window(node)):

@@ -31,7 +31,7 @@ def parse(file: BinaryIO) -> tuple[pb.ModelProto, Array]:
     model, weights = pb.ModelProto(), []
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         for graph in _merge_all_but(model, pb.ModelProto.GRAPH_FIELD_NUMBER, data, range(len(data))):
-            for initializer in _merge_all_but(model.graph, pb.GraphProto.INITIALIZER_FIELD_NUMBER, data, graph, 0):
+            for initializer in _merge_all_but(model.graph, pb.GraphProto.INITIALIZER_FIELD_NUMBER, data, graph):
                 tensor = model.graph.initializer.add()
                 found = list(_merge_all_but(tensor, pb.TensorProto.RAW_DATA_FIELD_NUMBER, data, initializer))
                 if found and tensor.data_location != pb.TensorProto.EXTERNAL:
@@ -48,8 +48,8 @@ def parse(file: BinaryIO) -> tuple[pb.ModelProto, Array]:
     return model, held
 
 
-def _merge_all_but(message: Message, number: int, data: mmap.mmap, span: range, least: int = _LARGE) -> Iterator[range]:
-    """Parse ``span`` into ``message``, except its fields of this ``number`` and ``least`` size, which are yielded."""
+def _merge_all_but(message: Message, number: int, data: mmap.mmap, span: range) -> Iterator[range]:
+    """Parse ``span`` into ``message``, except its large fields of this ``number``, which are yielded."""
     merged = position = span.start
     while position < span.stop:
         start = position
@@ -60,7 +60,7 @@ def _merge_all_but(message: Message, number: int, data: mmap.mmap, span: range, 
         elif not (size := _FIXED_SIZES.get(tag & 7, 0)):
             break  # Not a field of ONNX's: protobuf says what is wrong with it.
         position += size
-        if tag == number << 3 | _DELIMITED and size >= least and position <= span.stop:
+        if tag == number << 3 | _DELIMITED and size >= _LARGE and position <= span.stop:
             message.MergeFromString(data[merged:start])
             merged = position
             yield range(position - size, position)
