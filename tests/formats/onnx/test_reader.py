@@ -351,3 +351,14 @@ def test_a_declared_shape_that_is_contradicted_gets_a_note(declared, is_noted):
 def test_a_note_on_a_shape_goes_when_the_graph_is_mended():
     graph = gl.load(parse("g (float[6] x) => (float[2, 3] y) <int64[2] shape = {3, 2}> { y = Reshape(x, shape) }"))
     assert (len(graph.notes), graph.replace("shape", [2, 3]).notes) == (1, ())
+
+
+def test_large_and_small_weights_keep_their_order_and_values(tmp_path):
+    arrays = {f"w{n}": np.arange(size, dtype=np.float32) + n for n, size in enumerate([3, 9000, 4095, 2, 4096, 1])}
+    weights = [onnx.numpy_helper.from_array(array, name) for name, array in arrays.items()]
+    node = onnx.helper.make_node("Concat", list(arrays), ["y"], axis=0)
+    y = onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)
+    onnx.save(onnx.helper.make_model(onnx.helper.make_graph([node], "g", [], [y], weights)), tmp_path / "m.onnx")
+    graph = gl.load(tmp_path / "m.onnx")
+    assert [leaf.name for leaf in graph.leaves] == list(arrays)
+    np.testing.assert_array_equal(gl.run(graph)[0], np.concatenate(list(arrays.values())))
