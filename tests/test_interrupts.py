@@ -1,6 +1,7 @@
 """Ctrl-C at any moment leaves the process as it was, and the next call right."""
 
 import gc
+import inspect
 import itertools
 import sys
 import threading
@@ -11,6 +12,7 @@ from threadpoolctl import threadpool_info
 
 import graphlab as gl
 from graphlab.frontend.base.mode import this_thread
+from graphlab.ops.stream import current_stream
 
 X, W = np.ones((4, 64), np.float32), np.eye(64, dtype=np.float32)
 
@@ -31,10 +33,15 @@ def recorded():
     return gl.run(recording.graph)[0]
 
 
+def _is_throwing(frame):
+    return frame.f_code.co_qualname == "_GeneratorContextManager.__exit__" and frame.f_locals["typ"] is not None
+
+
 def settings():
     mode = this_thread.mode
     threads = [pool["num_threads"] for pool in threadpool_info()], threading.active_count()
-    return gc.isenabled(), np.geterr(), threads, mode.trace, mode.recordings, mode.taping, type(W), type(np)
+    ours = mode.trace, mode.recordings, mode.taping, current_stream()
+    return gc.isenabled(), np.geterr(), threads, ours, type(W), type(np)
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -56,7 +63,9 @@ def test_an_interrupt_leaves_nothing_changed(prepare, backend):
 
         def interrupt(frame, event, function):
             is_leaving = "Recording.__exit__" in frame.f_code.co_qualname  # No ``with`` block can guard its own exit.
-            if event in ("call", "c_return") and not is_leaving and next(seen) == moment:
+            # No signal comes as an error is thrown into a generator; one raised here would skip its handlers.
+            is_thrown = event == "call" and frame.f_code.co_flags & inspect.CO_GENERATOR and _is_throwing(frame.f_back)
+            if event in ("call", "c_return") and not (is_leaving or is_thrown) and next(seen) == moment:
                 raise KeyboardInterrupt
 
         try:

@@ -29,9 +29,11 @@ _blas_before: dict[Any, int] = {}
 def changed(change: Callable[[], object], undo: Callable[[], object]) -> Iterator[None]:
     """``undo`` must do no harm if it comes early or twice: an interrupt in either function calls it again."""
     try:
-        change()
-        yield
-        undo()
+        try:
+            change()
+            yield
+        finally:
+            undo()
     except BaseException:
         undo()
         raise

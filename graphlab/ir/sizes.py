@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
@@ -80,11 +80,9 @@ class Sizing:
         """For results that hold only under these guards."""
 
     def run(self, work: Callable[[], T]) -> T:
-        token = active_sizing.set(self)
-        try:
-            result = work()
-        finally:
-            active_sizing.reset(token)
+        context = copy_context()  # So not even Ctrl-C can leave it active.
+        context.run(active_sizing.set, self)
+        result = context.run(work)
         if self.refusal:
             raise Unsizable(self.refusal)
         return result

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from graphlab.ir.process import changed
 from graphlab.ir.types import Array
 
 _MASK = 2**64 - 1
@@ -47,6 +49,7 @@ class Stream:
 
     key: int
     ordinal: int = 0
+    around: tuple[Stream, ...] = ()
 
     def take(self, count: int) -> tuple[int, int]:
         """Reserve ``count`` ordinals, and give the position before them."""
@@ -72,14 +75,16 @@ def body_stream(position: tuple[int, int], body: int, iteration: int) -> Abstrac
     return stream_at((fold_key(fold_key(fold_key(*position), body), iteration), 0))
 
 
-@contextmanager
-def stream_at(position: tuple[int, int]) -> Iterator[None]:
+def stream_at(position: tuple[int, int]) -> AbstractContextManager[None]:
     """Draw from ``position`` on, and leave the stream around the block where it is."""
-    token = _current.set(Stream(*position))
-    try:
-        yield
-    finally:
-        _current.reset(token)
+    before = _current.get()
+    inside = Stream(*position, around=(*before.around, before))
+
+    def leave() -> None:
+        if inside in (now := _current.get(), *now.around):  # After Ctrl-C, the block around it may have left first.
+            _current.set(before)
+
+    return changed(partial(_current.set, inside), leave)
 
 
 def host_philox(key: Array, substream: int, count: int) -> Array:
