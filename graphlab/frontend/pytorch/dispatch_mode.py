@@ -148,6 +148,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         place = self.log.place
         for _, operand in given.operands:
             if not operand.extent.is_empty and self.memory.meet(operand):
+                self.memory.spares.trained_bytes += operand.tensor.nbytes * operand.tensor.requires_grad
                 if schema.name == "lift_fresh":
                     operand.storage.history.origin = "literal"
                 elif place.phase != "optimizer":

@@ -16,6 +16,7 @@ from graphlab.dialects.aten.tensors import DTYPE_NAMES, Kept, Tensor, storage_ad
 from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.log import History, Label, Log, Version
 from graphlab.frontend.pytorch.snapshots import copy_of, has_cuda_graphs, is_on_side_stream, sharing
+from graphlab.frontend.pytorch.spares import Spares
 
 _SHARED_STATE_BYTES, _SHARED_BYTES = 1 << 16, 1 << 26
 """A weight or state of the first size shares its memory with the user's until either is written to. Any other tensor
@@ -103,7 +104,7 @@ def is_followed(tensor: Tensor) -> bool:
 
 class Memory:
     def __init__(self, log: Log) -> None:
-        self.log, self.is_open = log, True
+        self.log, self.is_open, self.spares = log, True, Spares()
         self.freed: list[tuple[int, Version]] = []
         """With how many steps had been recorded by then."""
         self._storages: dict[int, tuple[Any, Storage]] = {}
@@ -127,6 +128,8 @@ class Memory:
         _, storage = self._storages.pop(key)
         storage.history.freed_after = len(self.log.steps) if self.is_open else None
         self.freed += [(len(self.log.steps), region.version) for region in storage.regions if self.is_open]
+        if storage.shadow is not None and self.log.place.phase == "backward" and not _shared_leaves(storage):
+            self.spares.offer(storage.shadow)
 
     def alive(self) -> list[tuple[Any, Storage]]:
         found = [(reference(), storage) for reference, storage in list(self._storages.values())]
@@ -136,6 +139,7 @@ class Memory:
         """What is freed from now on has outlived the recording."""
         self.is_open = False
         self.freed.clear()
+        self.spares.clear()
         for memory, storage in self.alive():
             had_shadow, storage.shadow = storage.shadow is not None, None
             for region in storage.regions:
@@ -216,7 +220,7 @@ class Memory:
         storage = self._storages[id(memory)][1] if id(memory) in self._storages else Storage()
         leaves, had_shadow, storage.shadow = _shared_leaves(storage), storage.shadow is not None, None
         for leaf in leaves:
-            leaf.tensor = copy_of(leaf.tensor)
+            leaf.tensor = self.spares.copy_of(leaf.tensor)
         if leaves or had_shadow:
             self._own(memory)
 

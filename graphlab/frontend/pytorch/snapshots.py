@@ -17,7 +17,7 @@ from graphlab.dialects.aten.tensors import Tensor, address_of, allocate
 from graphlab.frontend.pytorch.extents import Extent
 
 _HUGE_PAGE = 1 << 21
-_FRESH_BYTES = 1 << 25
+FRESH_BYTES = 1 << 25
 """From this size, ``malloc`` always asks for fresh pages. Below it, it has memory that the step has just freed."""
 _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", ctypes.cdll.msvcrt if sys.platform == "win32" else ctypes.CDLL(None))
@@ -28,7 +28,7 @@ _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctype
 def copy_of(tensor: Tensor) -> Tensor:
     """With the same strides, if it is dense. A large one gets huge pages, since page faults cost more than copying."""
     layout = (extent := Extent.of(tensor)).layout
-    if not (extent.is_dense and tensor.is_cpu and tensor.nbytes >= _FRESH_BYTES and hasattr(mmap, "MADV_HUGEPAGE")):
+    if not (extent.is_dense and tensor.is_cpu and tensor.nbytes >= FRESH_BYTES and hasattr(mmap, "MADV_HUGEPAGE")):
         return allocate(layout).copy_(tensor) if extent.is_dense and layout.misalignment else tensor.clone()
     size = layout.misalignment + tensor.nbytes
     pages = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)

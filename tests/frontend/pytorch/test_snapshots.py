@@ -10,6 +10,8 @@ import graphlab as gl
 torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
+from graphlab.dialects.aten.tensors import tensor_of  # noqa: E402
+from graphlab.frontend.pytorch import spares  # noqa: E402
 from tests.pytorch_steps import assert_same_bits  # noqa: E402
 
 
@@ -98,3 +100,21 @@ def test_a_model_can_be_copied_inside_the_block():
     with gl.record() as step:
         loss = copy.deepcopy(model)(x).sum()
     assert_same_bits([gl.debug(step.graph).value("loss")], [loss])
+
+
+def test_what_the_optimizer_overwrites_is_kept_in_memory_that_the_backward_pass_freed(monkeypatch):
+    monkeypatch.setattr(spares, "FRESH_BYTES", 1 << 17)
+    model = nn.Sequential(*(layer for _ in range(4) for layer in (nn.Linear(131, 131), nn.Tanh())))
+    optimizer, x, steps = torch.optim.Adam(model.parameters()), torch.randn(400, 131), []
+    for _ in range(3):
+        with gl.record() as step:
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            optimizer.step()
+        step.outputs = list(model.parameters())
+        steps.append((step.graph, [weight.detach().clone() for weight in model.parameters()]))
+    for graph, expected in steps:
+        assert_same_bits(gl.run(graph), expected)
+    kept = [tensor_of(leaf.constant) for leaf in graph.leaves if "weight" in leaf.name]
+    homes = {tensor.untyped_storage() for tensor in kept if tensor.untyped_storage().nbytes() == x.nbytes}
+    assert 0 < len(homes) * x.nbytes <= 2 * sum(weight.nbytes for weight in model.parameters())

@@ -1,0 +1,48 @@
+"""Keeps large tensors that the backward pass frees, for the copies of what the optimizer is about to overwrite.
+
+The system would take their pages back, and new pages cost several times as much as the copying does.
+Benchmark: ``pytorch_step``.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from graphlab.dialects.aten.calls import ALIGNMENT
+from graphlab.dialects.aten.tensors import Tensor, at_offset, layout_of
+from graphlab.frontend.pytorch.snapshots import FRESH_BYTES, copy_of
+
+_MOMENTS = 2
+
+
+class Spares:
+    """They are at most as large as Adam's moments would be, and none is larger than all the weights."""
+
+    def __init__(self) -> None:
+        self.trained_bytes = 0
+        self._taken_bytes = 0
+        self._left: dict[Any, int] = {}
+        """For each storage, how many bytes at its end are still free."""
+
+    def offer(self, tensor: Tensor) -> None:
+        """Nothing else may use its storage afterwards."""
+        memory = tensor.untyped_storage()
+        most = min(self.trained_bytes, _MOMENTS * self.trained_bytes - self._taken_bytes)
+        if tensor.is_cpu and FRESH_BYTES <= memory.nbytes() <= most:
+            self._left[memory] = memory.nbytes()
+            self._taken_bytes += memory.nbytes()
+
+    def copy_of(self, tensor: Tensor) -> Tensor:
+        """Of a dense tensor, in the fullest storage that has room for it, if any has."""
+        layout = layout_of(tensor)
+        size = layout.misalignment + tensor.nbytes
+        fitting = [memory for memory, left in list(self._left.items()) if left >= size and tensor.is_cpu]
+        if not fitting:
+            return copy_of(tensor)
+        memory = min(fitting, key=self._left.__getitem__)
+        start = memory.nbytes() - self._left[memory]
+        self._left[memory] -= size + -size % ALIGNMENT
+        return at_offset(memory, start + layout.misalignment, layout).copy_(tensor)
+
+    def clear(self) -> None:
+        self._left.clear()
