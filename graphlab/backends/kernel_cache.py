@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import os
-import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 KEY_BYTES = 32
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("GRAPHLAB_CACHE"):
-        return Path(chosen, "kernels")
-    caches = os.environ.get("XDG_CACHE_HOME", "")
-    if not os.path.isabs(caches):
-        caches = os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
-    return Path(caches, "graphlab", "kernels")
+    return Path(os.environ.get("GRAPHLAB_CACHE") or user_cache_path("graphlab"), "kernels")
 
 
 def read_entry(key: bytes) -> bytes | None:

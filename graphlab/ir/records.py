@@ -7,17 +7,16 @@ Benchmark: ``first_result_lstm``.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import MISSING, Field, dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from operator import attrgetter
 from typing import Any, ClassVar, dataclass_transform
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Record:
-    """A subclass is a dataclass with only ``__init__`` compiled, once it is first called.
+    """A subclass is a dataclass with only ``__init__`` compiled. With ``eq=False`` its identity is the object.
 
-    With ``eq=False`` its identity is the object. It is mypy that refuses a write to a field, so a public class is a
-    frozen dataclass instead.
+    It is mypy that refuses a write to a field, so a public class is a frozen dataclass instead.
 
     >>> class Point(Record):
     ...     x: int
@@ -31,8 +30,7 @@ class Record:
 
     def __init_subclass__(cls, eq: bool = True, kw_only: bool = False) -> None:
         cls.__doc__ = cls.__doc__ or cls.__name__  # Or else ``dataclass`` would take as long again to write one.
-        dataclass(init=False, eq=False, repr=False, kw_only=kw_only)(cls)
-        cls.__init__ = _first_init  # type: ignore[method-assign, assignment]
+        dataclass(eq=False, repr=False, kw_only=kw_only)(cls)
         cls._identity = attrgetter(*(each.name for each in fields(cls)))
         if not eq:
             cls.__eq__, cls.__hash__ = object.__eq__, object.__hash__  # type: ignore[method-assign]
@@ -47,29 +45,3 @@ class Record:
     def __repr__(self) -> str:
         given = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(self))
         return f"{type(self).__name__}({', '.join(given)})"
-
-
-def _first_init(self: Record, /, *args: Any, **kwargs: Any) -> None:
-    init = type(self).__init__ = _initializer(type(self))  # type: ignore[method-assign]
-    init(self, *args, **kwargs)
-
-
-def _initializer(cls: type[Record]) -> Callable[..., None]:
-    """The ``__init__`` that ``dataclass`` would write, in a third of the time."""
-    scope: dict[str, Any] = {"MISSING": MISSING}
-    positional, keywords, lines = ["self"], list[str](), []
-    for each in fields(cls):
-        name = value = each.name
-        scope[f"default_{name}"], scope[f"make_{name}"] = each.default, each.default_factory
-        if each.default_factory is not MISSING:
-            value = f"make_{name}() if {name} is MISSING else {name}"
-        if each.init:
-            is_required = each.default is MISSING and each.default_factory is MISSING
-            (keywords if each.kw_only else positional).append(name if is_required else f"{name}=default_{name}")
-            lines.append(f"self.{name} = {value}")
-    if hasattr(cls, "__post_init__"):
-        lines.append("self.__post_init__()")
-    exec(f"def __init__({', '.join(positional + ['*'] * bool(keywords) + keywords)}): {'; '.join(lines)}", scope)
-    init: Callable[..., None] = scope["__init__"]
-    init.__qualname__ = f"{cls.__qualname__}.__init__"
-    return init

@@ -141,12 +141,3 @@ def test_the_fingerprint_covers_all_that_the_writers_import():
     for path in [*(index.PACKAGE / "backends/native").glob("*.py"), *(index.PACKAGE / "backends/fusion").glob("*.py")]:
         imported = set(re.findall(r"from (graphlab[\w.]*)\.\w+ import", path.read_text()))
         assert imported <= folders or path.name == "grouping.py", path
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the folders are Linux's")
-@pytest.mark.parametrize(("given", "caches"), [("/big", "/big"), ("", "/me/.cache"), ("relative", "/me/.cache")])
-def test_the_default_folder_is_among_the_users_caches(given, caches, monkeypatch):
-    monkeypatch.delenv("GRAPHLAB_CACHE", raising=False)
-    monkeypatch.setenv("HOME", "/me")
-    monkeypatch.setenv("XDG_CACHE_HOME", given)
-    assert str(cache_folder()) == f"{caches}/graphlab/kernels"
