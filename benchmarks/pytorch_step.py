@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks import engines
 from benchmarks.harness import OURS, Row, alternate, benchmark, seconds
 
-BATCH, LENGTH, ROUNDS = 4, 128, 5
+BATCH, LENGTH, ROUNDS = 4, 128, 11
 TITLE = f"a training step of distilgpt2, {BATCH} × {LENGTH} tokens, AdamW"
 
 

@@ -148,7 +148,8 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         place = self.log.place
         for _, operand in given.operands:
             if not operand.extent.is_empty and self.memory.meet(operand):
-                self.memory.spares.trained_bytes += operand.tensor.nbytes * operand.tensor.requires_grad
+                if operand.tensor.requires_grad:
+                    self.memory.spares.expect(operand.tensor)
                 if schema.name == "lift_fresh":
                     operand.storage.history.origin = "literal"
                 elif place.phase != "optimizer":

@@ -128,7 +128,7 @@ class Memory:
         _, storage = self._storages.pop(key)
         storage.history.freed_after = len(self.log.steps) if self.is_open else None
         self.freed += [(len(self.log.steps), region.version) for region in storage.regions if self.is_open]
-        if storage.shadow is not None and self.log.place.phase == "backward" and not _shared_leaves(storage):
+        if storage.shadow is not None and self.log.place.phase != "forward" and not _shared_leaves(storage):
             self.spares.offer(storage.shadow)
 
     def alive(self) -> list[tuple[Any, Storage]]:

@@ -1,4 +1,4 @@
-"""Keeps large tensors that the backward pass frees, for the copies of what the optimizer is about to overwrite.
+"""Keeps large tensors that are freed after the forward pass, for the copies of what the optimizer will overwrite.
 
 The system would take their pages back, and new pages cost several times as much as the copying does.
 Benchmark: ``pytorch_step``.
@@ -16,21 +16,24 @@ _MOMENTS = 2
 
 
 class Spares:
-    """They are at most as large as Adam's moments would be, and none is larger than all the weights."""
+    """Together they are at most as large as Adam's copies would be, and none is larger than all the weights."""
 
     def __init__(self) -> None:
-        self.trained_bytes = 0
-        self._taken_bytes = 0
+        self._weight_bytes = self._wanted_bytes = 0
         self._left: dict[Any, int] = {}
         """For each storage, how many bytes at its end are still free."""
+
+    def expect(self, weight: Tensor) -> None:
+        """A weight in memory that cannot be shared has been copied long before the optimizer's turn."""
+        self._weight_bytes += weight.nbytes
+        self._wanted_bytes += weight.nbytes * (_MOMENTS + weight.untyped_storage().resizable())
 
     def offer(self, tensor: Tensor) -> None:
         """Nothing else may use its storage afterwards."""
         memory = tensor.untyped_storage()
-        most = min(self.trained_bytes, _MOMENTS * self.trained_bytes - self._taken_bytes)
-        if tensor.is_cpu and FRESH_BYTES <= memory.nbytes() <= most:
+        if tensor.is_cpu and FRESH_BYTES <= memory.nbytes() <= min(self._weight_bytes, self._wanted_bytes):
             self._left[memory] = memory.nbytes()
-            self._taken_bytes += memory.nbytes()
+            self._wanted_bytes -= memory.nbytes()
 
     def copy_of(self, tensor: Tensor) -> Tensor:
         """Of a dense tensor, in the fullest storage that has room for it, if any has."""

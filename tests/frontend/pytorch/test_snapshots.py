@@ -117,4 +117,4 @@ def test_what_the_optimizer_overwrites_is_kept_in_memory_that_the_backward_pass_
         assert_same_bits(gl.run(graph), expected)
     kept = [tensor_of(leaf.constant) for leaf in graph.leaves if "weight" in leaf.name]
     homes = {tensor.untyped_storage() for tensor in kept if tensor.untyped_storage().nbytes() == x.nbytes}
-    assert 0 < len(homes) * x.nbytes <= 2 * sum(weight.nbytes for weight in model.parameters())
+    assert 0 < len(homes) * x.nbytes <= 3 * sum(weight.nbytes for weight in model.parameters())
