@@ -57,7 +57,7 @@ class Recorder:
             readings.stop_listening(mode)
             mode.gradients.close()
             with unobserved():
-                mode.outside.close()
+                mode.outside.check_all()
             failure, mode.failure, self.log.has_failed = mode.failure, None, error is not None
             if failure and failure[0] is error:
                 self.log.failure = failure[1]
@@ -85,6 +85,8 @@ class Recorder:
             if self._mode:
                 self._mode.settle()
             with unobserved():
+                if self._mode:
+                    self._mode.outside.check_all()
                 fill_in(self.log)
             self._built = len(self.log.steps), assemble(self.log, self._chosen, names)
         return self._built[1]

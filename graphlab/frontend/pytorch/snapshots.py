@@ -13,12 +13,14 @@ from typing import Any
 
 import torch
 
-from graphlab.dialects.aten.tensors import Tensor, address_of, allocate
+from graphlab.dialects.aten.calls import Layout
+from graphlab.dialects.aten.tensors import Tensor, address_of, allocate, at_offset
 from graphlab.frontend.pytorch.extents import Extent
 
 _HUGE_PAGE = 1 << 21
 FRESH_BYTES = 1 << 25
 """From this size, ``malloc`` always asks for fresh pages. Below it, it has memory that the step has just freed."""
+_SUMMED_BYTES = 4096
 _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", ctypes.cdll.msvcrt if sys.platform == "win32" else ctypes.CDLL(None))
 )
@@ -63,6 +65,13 @@ def holds_bits(memory: Any, address: int, extent: Extent, copy: Tensor) -> bool:
     return bool(torch.equal(*(x.reshape(-1).contiguous().view(torch.uint8) for x in (extent.on(memory), copy))))
 
 
+def checksums_of(memory: Any, extent: Extent) -> Tensor:
+    """The sum of the 64-bit words in each page, and the bytes left over. The extent is dense, and starts at a word."""
+    size = extent.stop - extent.start
+    data, whole = at_offset(memory, extent.start, Layout("uint8", (size,), (1,))), size - size % _SUMMED_BYTES
+    return torch.cat([data[:whole].view(torch.int64).view(-1, _SUMMED_BYTES // 8).sum(1), data[whole:].long()])
+
+
 class MappedFiles:
     """The memory that is mapped from files, as a checkpoint's weights are."""
 
@@ -75,5 +84,5 @@ class MappedFiles:
             return []
         return [int(bound, 16) for row in rows if row[4] != b"0" for bound in row[0].split(b"-")]
 
-    def __contains__(self, tensor: Any) -> bool:
-        return bisect(self._bounds, address_of(tensor)) % 2 == 1
+    def __contains__(self, address: int) -> bool:
+        return bisect(self._bounds, address) % 2 == 1

@@ -91,12 +91,13 @@ def test_an_optimizer_that_is_such_a_kernel(raw, size):
     assert_same_bits(gl.run(step.graph), [loss, layer.weight])
 
 
-def test_an_unseen_write_to_a_weight_that_is_mapped_from_a_file_is_refused(tmp_path):
-    torch.save(torch.rand(8), tmp_path / "weight.pt")
+@pytest.mark.parametrize(("size", "place"), [(8, 0), (20_001, 0), (20_001, 20_000)])
+def test_an_unseen_write_to_a_weight_that_is_mapped_from_a_file_is_refused(size, place, tmp_path):
+    torch.save(torch.rand(size), tmp_path / "weight.pt")
     weight = nn.Parameter(torch.load(tmp_path / "weight.pt", mmap=True))
     with gl.record() as step:
         first = weight.sum()
-        ctypes.memset(torch._C.TensorBase.data_ptr(weight), 0, 8)
+        ctypes.memset(torch._C.TensorBase.data_ptr(weight) + 4 * place, 0, 4)
         (first + weight.sum()).backward()
     with pytest.raises(InputError, match="mapped from a file"):
         gl.run(step.graph)

@@ -1,6 +1,8 @@
 """A recording's copies leave the user's tensors as usable as they were, and miss no write."""
 
+import contextlib
 import copy
+import ctypes
 
 import numpy as np
 import pytest
@@ -85,14 +87,48 @@ def test_a_weight_that_numpy_writes_to_is_read_afresh(is_taken_before):
     assert_same_bits([gl.debug(step.graph).value("loss")], [loss])
 
 
-def test_a_weight_from_a_file_that_numpy_writes_to_is_read_afresh(tmp_path):
-    torch.save(torch.rand(8), tmp_path / "weight.pt")
+@pytest.mark.parametrize("size", [8, 20_001])
+def test_a_weight_from_a_file_that_numpy_writes_to_is_read_afresh(size, tmp_path):
+    torch.save(torch.rand(size), tmp_path / "weight.pt")
     weight = nn.Parameter(torch.load(tmp_path / "weight.pt", mmap=True))
     with gl.record() as step:
         first = weight.sum()
         weight.detach().numpy()[0] += 1
         loss = first + weight.sum()
     assert_same_bits([gl.debug(step.graph).value("loss")], [loss])
+
+
+@pytest.mark.parametrize("ending", ["a write", "a graph", "a kernel", "new data", "an error", "nothing"])
+def test_a_large_weight_from_a_file_is_kept_as_it_was_read(ending, tmp_path):
+    torch.save(torch.rand(200, 101), tmp_path / "weight.pt")
+    weight = nn.Parameter(torch.load(tmp_path / "weight.pt", mmap=True))
+    alias, graphs = weight.detach(), []
+    with contextlib.suppress(ZeroDivisionError), gl.record() as step:
+        step.outputs = [sums := weight.sum(1)]
+        if ending == "a write":
+            alias[0] = 5
+        elif ending == "a graph":
+            graphs.append(gl.compile(step.graph))
+            graphs[0]()
+        elif ending == "a kernel":
+            ctypes.memset((scratch := sums * 2).data_ptr(), 0, 4)
+            scratch.sum()
+        elif ending == "new data":
+            weight.data = torch.zeros(3)
+        elif ending == "an error":
+            raise ZeroDivisionError
+    alias.zero_()
+    for plan in (*graphs, gl.compile(step.graph)):
+        assert_same_bits(plan(), [sums])
+
+
+def test_a_large_weight_from_a_file_may_be_met_first_by_a_write(tmp_path):
+    torch.save(torch.rand(200, 101), tmp_path / "weight.pt")
+    weight = nn.Parameter(torch.load(tmp_path / "weight.pt", mmap=True))
+    weight.grad, optimizer = torch.rand(200, 101), torch.optim.SGD([weight], 0.1)
+    with gl.record() as step:
+        optimizer.step()
+    assert_same_bits(gl.run(step.graph)[-1:], [weight])
 
 
 def test_a_model_can_be_copied_inside_the_block():
