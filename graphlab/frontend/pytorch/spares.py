@@ -41,6 +41,7 @@ class Spares:
         size = layout.misalignment + tensor.nbytes
         fitting = [memory for memory, left in list(self._left.items()) if left >= size and tensor.is_cpu]
         if not fitting:
+            self._wanted_bytes -= size
             return copy_of(tensor)
         memory = min(fitting, key=self._left.__getitem__)
         start = memory.nbytes() - self._left[memory]
