@@ -37,7 +37,7 @@ Limits:
 - A sequence of tensors of one shape is passed and returned as those tensors stacked. Other sequences work only inside
   a graph. An optional input cannot be empty.
 - A `Loop` that decides when to stop, and stacks outputs, runs twice: first to count its iterations.
-- A loop whose states change shape has no gradient. On a GPU, or in training, it is interpreted on NumPy.
+- A loop whose states change shape has no gradient. In training, it is interpreted on NumPy.
 - Random operators draw from graphlab's own generator, so a seed gives other numbers than in another engine.
 - `com.microsoft` attention has no quantized or window-sized cache, and `Attention` there has no `do_rotary`.
 - `MoE` and `QMoE` run each expert that some token chose on all the tokens. They have no `use_sparse_mixer`, and `QMoE`
