@@ -1,6 +1,7 @@
 """What the tests of PyTorch recordings share. Import it only after ``importorskip``."""
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 
@@ -18,20 +19,44 @@ class Net(nn.Module):
         return self.head(hidden)
 
 
-def training(make_optimizer=torch.optim.AdamW):
+def training(make_optimizer=torch.optim.AdamW, device="cpu"):
     torch.manual_seed(0)
-    model = Net()
-    return model, make_optimizer(model.parameters()), torch.randn(5, 3, 4)
+    model = Net().to(device)
+    return model, make_optimizer(model.parameters()), torch.randn(5, 3, 4).to(device)
 
 
 def recorded_step(model, optimizer, x, dtype=None):
     with gl.record() as step:
         optimizer.zero_grad()
-        with torch.autocast("cpu", dtype, enabled=dtype is not None):
+        with torch.autocast(x.device.type, dtype, enabled=dtype is not None):
             loss = model(x).float().square().mean()
         loss.backward()
         optimizer.step()
     return step, loss
+
+
+def architecture(name):
+    transformers = pytest.importorskip("transformers")
+    ids, pixels = torch.randint(1, 32, (2, 6)), torch.randn(2, 3, 16, 16)
+    text = {"input_ids": ids, "labels": ids, "attention_mask": torch.tensor([[1] * 6, [1] * 4 + [0] * 2])}
+    image = {"pixel_values": pixels, "labels": torch.tensor([0, 1])}
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    kind, settings, batch = {
+        "GPT2": ("LMHeadModel", {"vocab_size": 32, "n_embd": 16, "n_layer": 2, "n_head": 2}, text),
+        "Llama": ("ForCausalLM", {"vocab_size": 32, "attention_dropout": 0.1, "num_key_value_heads": 1, **sizes}, text),
+        "T5": (
+            "ForConditionalGeneration",
+            {"vocab_size": 32, "d_model": 16, "d_ff": 32, "d_kv": 8, "num_layers": 1, "decoder_start_token_id": 0},
+            text,
+        ),
+        "ResNet": ("ForImageClassification", {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]}, image),
+        "ViT": (
+            "ForImageClassification",
+            {"image_size": 16, "patch_size": 8, "hidden_dropout_prob": 0.1, **sizes},
+            image,
+        ),
+    }[name]
+    return getattr(transformers, name + kind)(getattr(transformers, f"{name}Config")(**settings)).train(), batch
 
 
 def bits(item):

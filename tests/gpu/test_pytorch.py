@@ -17,8 +17,8 @@ from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import graphlab as gl  # noqa: E402
 from graphlab.dialects.aten.tensors import tensor_of  # noqa: E402
-from tests.frontend.pytorch.test_replay import _architecture as architecture  # noqa: E402
-from tests.pytorch_steps import Net, assert_same_bits  # noqa: E402
+from tests import pytorch_steps  # noqa: E402
+from tests.pytorch_steps import Net, architecture, assert_same_bits, recorded_step  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -51,19 +51,7 @@ def assert_replays(make):
 
 
 def training(**options):
-    torch.manual_seed(0)
-    model = Net().cuda()
-    return model, torch.optim.AdamW(model.parameters(), **options), torch.randn(5, 3, 4, device="cuda")
-
-
-def recorded_step(model, optimizer, x, dtype=None):
-    with gl.record() as step:
-        optimizer.zero_grad()
-        with torch.autocast("cuda", dtype, enabled=dtype is not None):
-            loss = model(x).float().square().mean()
-        loss.backward()
-        optimizer.step()
-    return step, loss
+    return pytorch_steps.training(lambda weights: torch.optim.AdamW(weights, **options), "cuda")
 
 
 @pytest.mark.parametrize(

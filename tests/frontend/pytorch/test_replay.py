@@ -9,7 +9,7 @@ from torch.nn import functional  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import graphlab as gl  # noqa: E402
-from tests.pytorch_steps import assert_same_bits, training  # noqa: E402
+from tests.pytorch_steps import architecture, assert_same_bits, training  # noqa: E402
 
 
 def assert_replays(make):
@@ -28,37 +28,13 @@ def assert_replays(make):
     return step.graph
 
 
-def _architecture(name):
-    transformers = pytest.importorskip("transformers")
-    ids, pixels = torch.randint(1, 32, (2, 6)), torch.randn(2, 3, 16, 16)
-    text = {"input_ids": ids, "labels": ids, "attention_mask": torch.tensor([[1] * 6, [1] * 4 + [0] * 2])}
-    image = {"pixel_values": pixels, "labels": torch.tensor([0, 1])}
-    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-    kind, settings, batch = {
-        "GPT2": ("LMHeadModel", {"vocab_size": 32, "n_embd": 16, "n_layer": 2, "n_head": 2}, text),
-        "Llama": ("ForCausalLM", {"vocab_size": 32, "attention_dropout": 0.1, "num_key_value_heads": 1, **sizes}, text),
-        "T5": (
-            "ForConditionalGeneration",
-            {"vocab_size": 32, "d_model": 16, "d_ff": 32, "d_kv": 8, "num_layers": 1, "decoder_start_token_id": 0},
-            text,
-        ),
-        "ResNet": ("ForImageClassification", {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1]}, image),
-        "ViT": (
-            "ForImageClassification",
-            {"image_size": 16, "patch_size": 8, "hidden_dropout_prob": 0.1, **sizes},
-            image,
-        ),
-    }[name]
-    return getattr(transformers, name + kind)(getattr(transformers, f"{name}Config")(**settings)).train(), batch
-
-
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [*((name, None) for name in ("GPT2", "Llama", "T5", "ResNet", "ViT")), ("GPT2", torch.bfloat16)],
 )
 def test_a_training_step_of_a_real_architecture(name, dtype):
     def make():
-        model, batch = _architecture(name)
+        model, batch = architecture(name)
         optimizer = torch.optim.AdamW(model.parameters())
 
         def work():
