@@ -233,8 +233,9 @@ class _Assembly:
             self._annotate(version, value, nodes)
         picked = [self.values[x.outputs[0] if isinstance(x, Step) else x] for x in chosen or ()]
         failed = [node.outputs[0] for node, step in zip(nodes, self.steps, strict=True) if step is self.log.failure]
+        refusals = {node for node, step in zip(nodes, self.steps, strict=True) if step.is_refusal}
         return Graph(
-            nodes,
+            sorted(nodes, key=lambda node: node not in refusals),  # What ran before one may be wrong too.
             [leaf for leaf in leaves.values() if leaf.kind != "constant"],
             self._left_over() + failed if chosen is None else picked,
             output_names=names,

@@ -87,6 +87,11 @@ class Step:
     """For a guard that is left out unless a later call is made at one of these spans; or if it is empty, anywhere."""
 
     @property
+    def is_refusal(self) -> bool:
+        """Whether it is a guard on a leaf that nothing meets. See ``outside.py``."""
+        return "raw" in self.attrs and self.call.expected is not None and not self.call.expected.size
+
+    @property
     def attributes(self) -> dict[str, Any]:
         """Those of its node, with the layouts as they are now."""
         call, pairs = self.call, zip(self.call.results, self.outputs, strict=True)

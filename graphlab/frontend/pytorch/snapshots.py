@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import mmap
 import sys
 from bisect import bisect
@@ -20,7 +21,8 @@ from graphlab.frontend.pytorch.extents import Extent
 _HUGE_PAGE = 1 << 21
 FRESH_BYTES = 1 << 25
 """From this size, ``malloc`` always asks for fresh pages. Below it, it has memory that the step has just freed."""
-_SUMMED_BYTES = 4096
+_TILE = 32, 127
+"""In 64-bit words. Its width is a prime, so that the rows of a weight do not line up in it."""
 _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", ctypes.cdll.msvcrt if sys.platform == "win32" else ctypes.CDLL(None))
 )
@@ -66,10 +68,13 @@ def holds_bits(memory: Any, address: int, extent: Extent, copy: Tensor) -> bool:
 
 
 def checksums_of(memory: Any, extent: Extent) -> Tensor:
-    """The sum of the 64-bit words in each page, and the bytes left over. The extent is dense, and starts at a word."""
+    """The sum of each column of each tile, and the bytes left over. The extent is dense, and starts at a word.
+
+    One sum of neighbouring words would miss rows that change places, and signs that are flipped in pairs.
+    """
     size = extent.stop - extent.start
-    data, whole = at_offset(memory, extent.start, Layout("uint8", (size,), (1,))), size - size % _SUMMED_BYTES
-    return torch.cat([data[:whole].view(torch.int64).view(-1, _SUMMED_BYTES // 8).sum(1), data[whole:].long()])
+    data, whole = at_offset(memory, extent.start, Layout("uint8", (size,), (1,))), size - size % (8 * math.prod(_TILE))
+    return torch.cat([data[:whole].view(torch.int64).view(-1, *_TILE).sum(1).view(-1), data[whole:].long()])
 
 
 class MappedFiles:

@@ -103,6 +103,29 @@ def test_an_unseen_write_to_a_weight_that_is_mapped_from_a_file_is_refused(size,
         gl.run(step.graph)
 
 
+@pytest.mark.parametrize("write", ["swap two rows", "swap two columns", "negate a column"])
+@pytest.mark.parametrize("rows", [4, 200])
+def test_nothing_is_computed_from_a_mapped_weight_that_an_earlier_array_wrote_to(write, rows, tmp_path):
+    torch.save(torch.randn(rows, 512), tmp_path / "weight.pt")
+    weight = nn.Parameter(torch.load(tmp_path / "weight.pt", mmap=True))
+    array = weight.detach().numpy()
+    with gl.record() as step:
+        first = weight * 2
+        if write == "swap two rows":
+            array[[0, 1]] = array[[1, 0]]
+        elif write == "swap two columns":
+            array[:, [0, 2]] = array[:, [2, 0]]
+        else:
+            array[:, 1] *= -1
+        step.outputs = [first + weight]
+    with pytest.raises(InputError, match="mapped from a file"):
+        gl.run(step.graph)
+    with pytest.raises(InputError, match="mapped from a file"):
+        gl.debug(step.graph).value("first")
+    with pytest.raises(InputError, match="mapped from a file"):
+        gl.find_nan(step.graph)
+
+
 def test_the_nan_of_such_a_kernel_is_its_own_only_if_it_read_none(raw):
     x = torch.tensor([-1.0, 4])
     with gl.record() as own:
