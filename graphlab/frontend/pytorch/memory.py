@@ -256,13 +256,14 @@ class Memory:
 
     def end_loans(self, storage: Storage, memory: Any) -> list[Version]:
         """Copy the mapped weights, before a write or as the block ends. Gives those that have changed unseen."""
-        loans, storage.loans = storage.loans, []
-        for version, _, _ in loans:
+        for version, _, _ in storage.loans:
             assert version.kept
             version.kept.tensor = self.spares.copy_of(version.kept.tensor)
             for region in storage.regions:
                 region.mirror = version.kept.tensor if region.mirrored is version else region.mirror
-        return [version for version, extent, sums in loans if not torch.equal(sums, checksums_of(memory, extent))]
+        changed = [x for x, extent, sums in storage.loans if not torch.equal(sums, checksums_of(memory, extent))]
+        storage.loans = []  # Only now, so that what an interrupt cut short can be done again.
+        return changed
 
     def _can_move(self, device: Any) -> bool:
         return device.type != "cuda" or not (is_on_side_stream(device) or self._has_cuda_graphs)

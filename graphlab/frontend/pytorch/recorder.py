@@ -57,7 +57,12 @@ class Recorder:
             readings.stop_listening(mode)
             mode.gradients.close()
             with unobserved():
-                mode.outside.check_all()
+                try:
+                    mode.outside.check_all()
+                except KeyboardInterrupt:  # Mapped weights that are not yet copied would change with the user's.
+                    mode.outside.check_all()
+                    self.memory.close()
+                    raise
             failure, mode.failure, self.log.has_failed = mode.failure, None, error is not None
             if failure and failure[0] is error:
                 self.log.failure = failure[1]
