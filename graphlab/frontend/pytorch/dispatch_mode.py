@@ -88,7 +88,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
 
     def _on_own_memory(self, func: Any, args: Any, kwargs: Any) -> Any:
         with self._lock, unobserved():
-            self.outside.check(tensors := self.memory.follow_all(args), is_last=True)
+            self.outside.check(tensors := self.memory.follow_all(args))
             for memory in (*(x.memory for x in tensors[:1]), *args):
                 if isinstance(memory, torch.UntypedStorage) and memory.device.type != "meta":
                     before_resizing(memory)

@@ -15,14 +15,7 @@ from graphlab.dialects.aten.calls import Layout
 from graphlab.dialects.aten.tensors import DTYPE_NAMES, Kept, Tensor, storage_address, unobserved
 from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.log import History, Label, Log, Version
-from graphlab.frontend.pytorch.snapshots import (
-    MappedFiles,
-    checksums_of,
-    copy_of,
-    has_cuda_graphs,
-    is_on_side_stream,
-    sharing,
-)
+from graphlab.frontend.pytorch.snapshots import copy_of, has_cuda_graphs, is_on_side_stream, sharing
 from graphlab.frontend.pytorch.spares import Spares
 
 _SHARED_STATE_BYTES, _SHARED_BYTES = 1 << 16, 1 << 26
@@ -49,8 +42,6 @@ class Storage:
     shadow_address: int = 0
     checked_at: int = 0
     """How many steps had been recorded when it was last known to be unchanged."""
-    loans: list[tuple[Version, Extent, Tensor]] = field(default_factory=list)
-    """The leaves that still lie in this very memory, each with its checksums. See ``Memory.end_loans``."""
 
     def holder(self, extent: Extent) -> Region | None:
         for region in self.regions:
@@ -114,7 +105,6 @@ def is_followed(tensor: Tensor) -> bool:
 class Memory:
     def __init__(self, log: Log) -> None:
         self.log, self.is_open, self.spares = log, True, Spares()
-        self.files = MappedFiles()
         self.freed: list[tuple[int, Version]] = []
         """With how many steps had been recorded by then."""
         self._storages: dict[int, tuple[Any, Storage]] = {}
@@ -231,39 +221,19 @@ class Memory:
         leaves, had_shadow, storage.shadow = _shared_leaves(storage), storage.shadow is not None, None
         for leaf in leaves:
             leaf.tensor = self.spares.copy_of(leaf.tensor)
-        if storage.loans:  # Made for this very call, since ``Outside.check`` has ended any earlier ones.
-            self.end_loans(storage, memory)
         if leaves or had_shadow:
             self._own(memory)
 
     def _leaf(self, storage: Storage, memory: Any, extent: Extent) -> Region:
         least = max(_SHARED_STATE_BYTES if is_state(storage.history, extent) else _SHARED_BYTES, memory.nbytes() // 2)
-        can_wait = extent.is_dense and extent.stop - extent.start >= least and not storage.is_exposed
-        version = Version(extent.layout, extent.start, storage.history, kept := Kept(extent.on(memory)))
-        if can_wait and memory.resizable() and self._can_move(memory.device):
-            storage.may_move, kept.tensor = True, sharing(kept.tensor)
-        elif can_wait and self.is_open and extent.start % 8 == 0 and self.is_mapped(storage, memory, extent):
-            storage.loans.append((version, extent, checksums_of(memory, extent)))
-        else:
-            kept.tensor = copy_of(kept.tensor)
-        storage.regions.append(region := Region(extent, version))
+        is_shared = memory.resizable() and extent.is_dense and extent.stop - extent.start >= least
+        is_shared = is_shared and not storage.is_exposed and self._can_move(memory.device)
+        storage.may_move |= is_shared
+        copy = (sharing if is_shared else copy_of)(extent.on(memory))
+        storage.regions.append(
+            region := Region(extent, Version(extent.layout, extent.start, storage.history, Kept(copy)))
+        )
         return region
-
-    def is_mapped(self, storage: Storage, memory: Any, extent: Extent) -> bool:
-        """Whether it is a checkpoint's weight, which is too large to look at on each read and cannot be shared."""
-        is_plain = not (storage.is_exposed or memory.resizable())
-        return is_plain and is_state(storage.history, extent) and memory.data_ptr() in self.files
-
-    def end_loans(self, storage: Storage, memory: Any) -> list[Version]:
-        """Copy the mapped weights, before a write or as the block ends. Gives those that have changed unseen."""
-        for version, _, _ in storage.loans:
-            assert version.kept
-            version.kept.tensor = self.spares.copy_of(version.kept.tensor)
-            for region in storage.regions:
-                region.mirror = version.kept.tensor if region.mirrored is version else region.mirror
-        changed = [x for x, extent, sums in storage.loans if not torch.equal(sums, checksums_of(memory, extent))]
-        storage.loans = []  # Only now, so that what an interrupt cut short can be done again.
-        return changed
 
     def _can_move(self, device: Any) -> bool:
         return device.type != "cuda" or not (is_on_side_stream(device) or self._has_cuda_graphs)

@@ -21,7 +21,7 @@ from graphlab.dialects.aten.tensors import Tensor, as_numpy, at_offset, through,
 from graphlab.frontend.base.sites import source_of
 from graphlab.frontend.pytorch.log import Log, Step, Version
 from graphlab.frontend.pytorch.memory import Followed, Memory, Region, is_state
-from graphlab.frontend.pytorch.snapshots import copy_of, holds_bits, is_on_side_stream
+from graphlab.frontend.pytorch.snapshots import MappedFiles, copy_of, holds_bits, is_on_side_stream
 from graphlab.ir.types import Array
 
 KERNEL = "a kernel outside PyTorch"
@@ -33,6 +33,7 @@ class Outside:
     def __init__(self, memory: Memory) -> None:
         self.memory, self.log = memory, memory.log
         self._guarded: set[Version] = set()
+        self._files = MappedFiles()
 
     def watch(self, tensors: Iterable[Followed]) -> None:
         for each in tensors:
@@ -60,7 +61,9 @@ class Outside:
         return None if self._is_mapped(region, tensor) else copy_of(region.extent.on(tensor.memory))
 
     def _is_mapped(self, region: Region, tensor: Followed) -> bool:
-        return self.memory.is_mapped(tensor.storage, tensor.memory, region.extent)
+        """A checkpoint's weights are too large to compare at each read, so that waits for a write or the end."""
+        is_plain = not (tensor.storage.is_exposed or tensor.memory.resizable())
+        return is_plain and is_state(tensor.storage.history, region.extent) and tensor.tensor in self._files
 
     def check(self, tensors: Iterable[Followed], is_taken: bool = False, is_last: bool = False) -> None:
         """Python may just have taken the values, which explains a move. Or this may be the last look at them."""
@@ -68,7 +71,7 @@ class Outside:
             if not (each.extent.is_empty or each.is_intact) and self._look(each, is_taken, is_last):
                 self._guard_what_was_read(each.storage.checked_at)
 
-    def check_all(self) -> None:
+    def close(self) -> None:
         self.check(self._alive(), is_last=True)
 
     def _alive(self) -> list[Followed]:
@@ -85,9 +88,7 @@ class Outside:
                 region.mirror, region.mirrored = region.extent.on(old), region.version
                 if not is_taken:
                     self.guard(region.version, region.mirror)
-        copied = self._end_loans(tensor) if storage.loans and (is_last or is_taken) else ()
-        others = (region for region in storage.regions if region.version not in copied)
-        stale = [region for region in others if self._is_stale(region, tensor, is_last or is_taken)]
+        stale = [region for region in storage.regions if self._is_stale(region, tensor, is_last or is_taken)]
         if not stale and storage.history.origin != "uninitialized":
             return False
         mapped = [region for region in stale if self._is_mapped(region, tensor)]
@@ -97,8 +98,8 @@ class Outside:
             return False  # NumPy refilled its own array, so the next read finds a new input.
         for region in stale:
             self.guard(region.version, region.mirror)
-            if region in mapped:
-                self._refuse(region.version)
+            if region in mapped:  # Which calls read it before the write is not known, so nothing meets this guard.
+                self._expect(region.version, np.empty(0))
         written = [region.extent for region in stale]
         if storage.history.origin == "uninitialized" and (was_exposed if is_taken else storage.is_exposed):
             unknown = (x for x in storage.wholes if not any(x.meets(region.extent) for region in storage.regions))
@@ -111,16 +112,6 @@ class Outside:
             where = f" near {source}" if (source := source_of(self.log.place.site)) else ""
             self.log.notes[f"A kernel outside PyTorch{where} cannot be run again, so what it wrote is kept."] = None
         return bool(written)
-
-    def _end_loans(self, tensor: Followed) -> list[Version]:
-        copied = [version for version, _, _ in tensor.storage.loans]
-        for version in self.memory.end_loans(tensor.storage, tensor.memory):
-            self._refuse(version)
-        return copied
-
-    def _refuse(self, version: Version) -> None:
-        """Which calls read a mapped weight before it was written to is not known, so nothing meets this guard."""
-        self._expect(version, np.empty(0))
 
     def _is_stale(self, region: Region, tensor: Followed, even_if_mapped: bool) -> bool:
         if region.mirror is None or not region.extent.meets(tensor.extent):
@@ -135,7 +126,6 @@ class Outside:
         for tensor in self._alive():
             if not tensor.is_intact:
                 storage = tensor.storage
-                self._end_loans(tensor)
                 if storage.shadow is not None and self._look(tensor):
                     found.append(storage.checked_at)
                 for region in storage.regions:

@@ -57,12 +57,7 @@ class Recorder:
             readings.stop_listening(mode)
             mode.gradients.close()
             with unobserved():
-                try:
-                    mode.outside.check_all()
-                except KeyboardInterrupt:  # Mapped weights that are not yet copied would change with the user's.
-                    mode.outside.check_all()
-                    self.memory.close()
-                    raise
+                mode.outside.close()
             failure, mode.failure, self.log.has_failed = mode.failure, None, error is not None
             if failure and failure[0] is error:
                 self.log.failure = failure[1]
@@ -90,8 +85,6 @@ class Recorder:
             if self._mode:
                 self._mode.settle()
             with unobserved():
-                if self._mode:
-                    self._mode.outside.check_all()
                 fill_in(self.log)
             self._built = len(self.log.steps), assemble(self.log, self._chosen, names)
         return self._built[1]

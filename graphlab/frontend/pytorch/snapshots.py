@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import mmap
 import sys
 from bisect import bisect
@@ -14,15 +13,12 @@ from typing import Any
 
 import torch
 
-from graphlab.dialects.aten.calls import Layout
-from graphlab.dialects.aten.tensors import Tensor, address_of, allocate, at_offset
+from graphlab.dialects.aten.tensors import Tensor, address_of, allocate
 from graphlab.frontend.pytorch.extents import Extent
 
 _HUGE_PAGE = 1 << 21
 FRESH_BYTES = 1 << 25
 """From this size, ``malloc`` always asks for fresh pages. Below it, it has memory that the step has just freed."""
-_TILE = 32, 127
-"""In 64-bit words. Its width is a prime, so that the rows of a weight do not line up in it."""
 _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", ctypes.cdll.msvcrt if sys.platform == "win32" else ctypes.CDLL(None))
 )
@@ -67,16 +63,6 @@ def holds_bits(memory: Any, address: int, extent: Extent, copy: Tensor) -> bool:
     return bool(torch.equal(*(x.reshape(-1).contiguous().view(torch.uint8) for x in (extent.on(memory), copy))))
 
 
-def checksums_of(memory: Any, extent: Extent) -> Tensor:
-    """The sum of each column of each tile, and the bytes left over. The extent is dense, and starts at a word.
-
-    One sum of neighbouring words would miss rows that change places, and signs that are flipped in pairs.
-    """
-    size = extent.stop - extent.start
-    data, whole = at_offset(memory, extent.start, Layout("uint8", (size,), (1,))), size - size % (8 * math.prod(_TILE))
-    return torch.cat([data[:whole].view(torch.int64).view(-1, *_TILE).sum(1).view(-1), data[whole:].long()])
-
-
 class MappedFiles:
     """The memory that is mapped from files, as a checkpoint's weights are."""
 
@@ -89,5 +75,5 @@ class MappedFiles:
             return []
         return [int(bound, 16) for row in rows if row[4] != b"0" for bound in row[0].split(b"-")]
 
-    def __contains__(self, address: int) -> bool:
-        return bisect(self._bounds, address) % 2 == 1
+    def __contains__(self, tensor: Any) -> bool:
+        return bisect(self._bounds, address_of(tensor)) % 2 == 1

@@ -12,8 +12,7 @@ from graphlab.dialects.aten.calls import ALIGNMENT
 from graphlab.dialects.aten.tensors import Tensor, at_offset, layout_of
 from graphlab.frontend.pytorch.snapshots import FRESH_BYTES, copy_of
 
-_COPIES = 3
-"""Adam overwrites a weight and its two moments."""
+_MOMENTS = 2
 
 
 class Spares:
@@ -25,8 +24,9 @@ class Spares:
         """For each storage, how many bytes at its end are still free."""
 
     def expect(self, weight: Tensor) -> None:
+        """A weight in memory that cannot be shared has been copied long before the optimizer's turn."""
         self._weight_bytes += weight.nbytes
-        self._wanted_bytes += weight.nbytes * _COPIES
+        self._wanted_bytes += weight.nbytes * (_MOMENTS + weight.untyped_storage().resizable())
 
     def offer(self, tensor: Tensor) -> None:
         """Nothing else may use its storage afterwards."""

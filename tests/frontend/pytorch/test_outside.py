@@ -104,9 +104,8 @@ def test_an_unseen_write_to_a_weight_that_is_mapped_from_a_file_is_refused(size,
 
 
 @pytest.mark.parametrize("write", ["swap two rows", "swap two columns", "negate a column"])
-@pytest.mark.parametrize("rows", [4, 200])
-def test_nothing_is_computed_from_a_mapped_weight_that_an_earlier_array_wrote_to(write, rows, tmp_path):
-    torch.save(torch.randn(rows, 512), tmp_path / "weight.pt")
+def test_nothing_is_computed_from_a_mapped_weight_that_an_earlier_array_wrote_to(write, tmp_path):
+    torch.save(torch.randn(200, 512), tmp_path / "weight.pt")
     weight = nn.Parameter(torch.load(tmp_path / "weight.pt", mmap=True))
     array = weight.detach().numpy()
     with gl.record() as step:

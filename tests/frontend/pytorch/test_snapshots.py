@@ -122,22 +122,6 @@ def test_a_large_weight_from_a_file_is_kept_as_it_was_read(ending, tmp_path):
         assert_same_bits(plan(), [sums])
 
 
-def test_an_interrupt_while_weights_from_a_file_are_copied_leaves_none_shared(tmp_path, monkeypatch):
-    torch.save([torch.rand(200, 101), torch.rand(200, 101)], tmp_path / "weights.pt")
-    first, second = map(nn.Parameter, torch.load(tmp_path / "weights.pt", mmap=True))
-
-    def interrupt(*_):
-        monkeypatch.undo()
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt), gl.record() as step:
-        step.outputs = [total := first + second]
-        monkeypatch.setattr(spares.Spares, "copy_of", interrupt)
-    for weight in (first, second):
-        weight.detach().zero_()
-    assert_same_bits(gl.run(step.graph), [total])
-
-
 def test_a_large_weight_from_a_file_may_be_met_first_by_a_write(tmp_path):
     torch.save(torch.rand(200, 101), tmp_path / "weight.pt")
     weight = nn.Parameter(torch.load(tmp_path / "weight.pt", mmap=True))
