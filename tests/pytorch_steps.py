@@ -19,6 +19,20 @@ class Net(nn.Module):
         return self.head(hidden)
 
 
+class Square(torch.autograd.Function):
+    """Its backward pass is faulty: it gives NaN at zero."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        (x,) = ctx.saved_tensors
+        return gradient * 2 * x * x / x
+
+
 def training(make_optimizer=torch.optim.AdamW, device="cpu"):
     torch.manual_seed(0)
     model = Net().to(device)

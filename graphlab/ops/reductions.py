@@ -17,7 +17,7 @@ from graphlab.ops.rules import like_first, normalize_axis, working_dtype
 from graphlab.ops.shaping import flip
 from graphlab.ops.tensor import Tensor, apply
 
-_LONGEST_RUNNING_SUM = 1024
+LONGEST_RUNNING_SUM = 1024
 
 
 def argmax(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
@@ -66,12 +66,12 @@ def _reduction(name: str, kernel: Callable[..., Array], gradient: Callable[..., 
 def total(x: Array, axes: Shape) -> Array:
     """A sum that keeps its axes. NumPy adds in pairs only along memory, so a long sum across it is taken in float64."""
     dtype = working_dtype(x.dtype)
-    if x.size > _LONGEST_RUNNING_SUM and dtype == np.float32 and isinstance(x, np.ndarray):
+    if x.size > LONGEST_RUNNING_SUM and dtype == np.float32 and isinstance(x, np.ndarray):
         steps = [
             (abs(step), size, axis in axes) for axis, (step, size) in enumerate(zip(x.strides, x.shape, strict=True))
         ]
         inner = min((step for step, size, is_summed in steps if size > 1 and not is_summed), default=math.inf)
-        if math.prod(size for step, size, is_summed in steps if is_summed and step >= inner) > _LONGEST_RUNNING_SUM:
+        if math.prod(size for step, size, is_summed in steps if is_summed and step >= inner) > LONGEST_RUNNING_SUM:
             return x.sum(axes, np.float64, keepdims=True).astype(dtype)
     return x.sum(axis=axes, keepdims=True, dtype=dtype)
 

@@ -18,7 +18,7 @@ from torch.utils.checkpoint import checkpoint  # noqa: E402
 import graphlab as gl  # noqa: E402
 from graphlab.dialects.aten.tensors import tensor_of  # noqa: E402
 from tests import pytorch_steps  # noqa: E402
-from tests.pytorch_steps import Net, architecture, assert_same_bits, recorded_step  # noqa: E402
+from tests.pytorch_steps import Net, Square, architecture, assert_same_bits, recorded_step  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -167,17 +167,6 @@ def test_a_nan_in_the_backward_pass_has_its_forward_line():
 
 
 def test_a_faulty_custom_backward_has_its_own_line():
-    class Square(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            ctx.save_for_backward(x)
-            return x * x
-
-        @staticmethod
-        def backward(ctx, gradient):
-            (x,) = ctx.saved_tensors
-            return gradient * 2 * x * x / x
-
     x = torch.zeros(3, device="cuda", requires_grad=True)
     with gl.record() as step:
         Square.apply(x).sum().backward()

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlab.backends.cupy.loops import Access, Nest, code_for
+from graphlab.backends.cupy.loops import Threads, code_for
 from graphlab.backends.cupy.source import BLOCK, Launch, divisor, index_type, reach_of
+from graphlab.backends.fusion.nests import Access, Nest
 from graphlab.backends.fusion.walks import Walk
+from graphlab.ops.reductions import LONGEST_RUNNING_SUM
 
 WIDTH = 4
 """A thread takes so many neighbouring elements, which keeps more bytes in flight and saves index arithmetic."""
@@ -16,7 +18,6 @@ _FEW_ELEMENTS = 1 << 16
 _WARP, _LARGEST_BLOCK = 32, 1024
 _TURNS = 8
 """A long row gets a thread for every so many turns of its loop."""
-_LONGEST_RUNNING_SUM = 1024
 
 
 def launch_of(walk: Walk, addresses: Sequence[int]) -> Launch:
@@ -29,22 +30,11 @@ def launch_of(walk: Walk, addresses: Sequence[int]) -> Launch:
     sizes, columns = tuple(axis.size for axis in axes), list(zip(*(axis.strides for axis in axes), strict=True))
     index = index_type(rows * length, *(reach_of(sizes, strides) for strides in columns))
     accesses = (_access(walk, number, address, width) for number, address in enumerate(addresses))
-    nest = Nest(
-        walk.expressions,
-        tuple(zip((tensor.dtype for tensor in walk.tensors), accesses, strict=True)),
-        walk.stores,
-        len(walk.outer),
-        len(walk.inner),
-        walk.is_along_rows,
-        width,
-        team,
-        threads,
-        length // team > _LONGEST_RUNNING_SUM,
-        index,
-    )
+    nest = Nest.of(walk, accesses, length // team > LONGEST_RUNNING_SUM)
+    code = code_for(nest, Threads(width, team, threads, index))
     numbers = [rows, length, *(number for axis in axes for number in (*divisor(axis.size), *axis.strides))]
     teams = rows if walk.inner else rows // width
-    return Launch(code_for(nest), -(-teams * team // threads), threads, tuple(map(index.type, numbers)))
+    return Launch(code, -(-teams * team // threads), threads, tuple(map(index.type, numbers)))
 
 
 def _team(turns: int, is_along_rows: bool) -> int:
@@ -64,4 +54,4 @@ def _access(walk: Walk, number: int, address: int, width: int) -> Access:
         return "strided"
     others = [axis.strides[number] for axis in (*walk.outer, *walk.inner) if axis is not walk.fastest]
     is_aligned = address % (width * walk.tensors[number].dtype.itemsize) == 0 and all(x % width == 0 for x in others)
-    return "repeated" if step == 0 else "packed" if is_aligned else "strided"
+    return "repeated" if step == 0 else "contiguous" if is_aligned else "strided"

@@ -8,76 +8,66 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Literal, NamedTuple, TypeAlias
-
-import numpy as np
+from typing import NamedTuple
 
 from graphlab.backends.cupy.source import c_type, kernel_code, literal
-from graphlab.backends.cupy.terms import FLOAT, Text, computed_in
-from graphlab.backends.fusion.expressions import COMBINE, Expression, stages_of
+from graphlab.backends.cupy.terms import Text
+from graphlab.backends.fusion.expressions import COMBINE, stages_of
 from graphlab.backends.fusion.formulas import FORMULAS
 from graphlab.backends.fusion.grouping import REDUCTIONS
+from graphlab.backends.fusion.nests import Nest
 from graphlab.ir.types import DType
-from graphlab.ops.reductions import highest, lowest
-
-Access: TypeAlias = Literal["packed", "repeated", "strided"]
-"""How the neighbouring elements that one thread takes lie in a tensor."""
+from graphlab.ops.rules import working_dtype
 
 
-class Nest(NamedTuple):
-    """All that a kernel's code depends on. The first six are as in a ``Walk``, with the axes only counted."""
+class Threads(NamedTuple):
+    """How a nest is shared among threads."""
 
-    expressions: tuple[Expression, ...]
-    tensors: tuple[tuple[DType, Access], ...]
-    stores: tuple[tuple[int, int], ...]
-    outer: int
-    inner: int
-    is_along_rows: bool
     width: int
+    """How many neighbouring elements each takes at a time."""
     team: int
-    threads: int
-    has_long_sums: bool
-    """Sums of float32 are then taken in float64."""
+    block: int
     index_type: DType
 
 
 @cache
-def code_for(nest: Nest) -> str:
-    return _NestWriter(nest).write()
+def code_for(nest: Nest, threads: Threads) -> str:
+    return _NestWriter(nest, threads).write()
 
 
 class _NestWriter:
-    def __init__(self, nest: Nest) -> None:
+    def __init__(self, nest: Nest, threads: Threads) -> None:
+        self.width, self.team, self.block, self.index_type = threads
         self.nest, self.stages = nest, stages_of(nest.expressions)
         self.lines: list[str] = []
         self.per_row: dict[int, Text] = {}
-        self.axes, self.tensors = range(nest.outer + nest.inner), range(len(nest.tensors))
+        self.axes, self.tensors = range(nest.outer + nest.inner), range(len(nest.operands))
 
     def write(self) -> str:
         nest, written = self.nest, {tensor for _, tensor in self.nest.stores}
         parameters = [
             f"{'const ' * (number not in written)}{c_type(dtype)}* __restrict__ at{number}"
-            for number, (dtype, _) in enumerate(nest.tensors)
+            for number, (dtype, _) in enumerate(nest.operands)
         ]
         parameters += ["Index rows", "Index length"]
         for axis in self.axes:
             names = ["size", "magic", "shift", *(f"stride{number}_" for number in self.tensors)]
             parameters += [f"Index {name}{axis}" for name in names]
         self._rows() if nest.inner else self._without_rows()
-        return kernel_code(nest.index_type, parameters, self.lines, nest.threads)
+        return kernel_code(self.index_type, parameters, self.lines, self.block)
 
     def _without_rows(self) -> None:
-        self.lines.append(f"Index place = ((Index)blockIdx.x * {self.nest.threads} + threadIdx.x) * {self.nest.width};")
+        self.lines.append(f"Index place = ((Index)blockIdx.x * {self.block} + threadIdx.x) * {self.width};")
         self.lines.append("if (place >= rows) return;")
         self._elements(self.axes, self.nest.stores, {})
 
     def _rows(self) -> None:
         """Threads past the last row go over that one again, since every thread must join in ``among_team``."""
-        nest, teams = self.nest, self.nest.threads // self.nest.team
+        nest, teams = self.nest, self.block // self.team
         gap = 1 if nest.is_along_rows else teams
-        slot = f"threadIdx.x / {nest.team}" if nest.is_along_rows else f"threadIdx.x % {teams}"
+        slot = f"threadIdx.x / {self.team}" if nest.is_along_rows else f"threadIdx.x % {teams}"
         self.lines += [
-            f"const Index member = threadIdx.x / {gap} % {nest.team};",
+            f"const Index member = threadIdx.x / {gap} % {self.team};",
             f"Index row = (Index)blockIdx.x * {teams} + {slot};",
             "const bool is_real = row < rows;",
             "if (!is_real) row = rows - 1;",
@@ -95,17 +85,16 @@ class _NestWriter:
 
     def _pass(self, stage: int, stores: Sequence[tuple[int, int]], gap: int) -> None:
         nest, totals = self.nest, {}
-        for number, (op, _, dtype, _, _) in enumerate(nest.expressions):
-            if op in REDUCTIONS and self.stages[number] == stage + 1:
-                dtype = np.dtype(np.float64) if op == "sum" and nest.has_long_sums and dtype == FLOAT else dtype
-                start = 0 if op == "sum" else (lowest if op == "max" else highest)(dtype)
+        for number, expression in enumerate(nest.expressions):
+            if expression.op in REDUCTIONS and self.stages[number] == stage + 1:
+                start, dtype = nest.start_of(expression)
                 self.lines.append(f"{c_type(dtype)} total{number} = {literal(start, dtype)};")
                 totals[number] = Text(f"total{number}", dtype)
         if not (stores or totals):
             return
         self.lines += [
-            f"#pragma unroll {4 // nest.width}",
-            f"for (Index first = member * {nest.width}; first < length; first += {nest.team * nest.width}) {{",
+            f"#pragma unroll {4 // self.width}",
+            f"for (Index first = member * {self.width}; first < length; first += {self.team * self.width}) {{",
             "Index place = first;",
         ]
         self._elements(self.axes[nest.outer :], stores, totals)
@@ -114,7 +103,7 @@ class _NestWriter:
             op, _, dtype, _, _ = nest.expressions[number]
             kind, combined = c_type(total.dtype), COMBINE[op](Text("a", total.dtype), Text("b", total.dtype))
             function = f"[]({kind} a, {kind} b) {{ return {combined.text}; }}"
-            self.lines.append(f"{total.text} = among_team<{gap}, {gap * nest.team}>({total.text}, {function});")
+            self.lines.append(f"{total.text} = among_team<{gap}, {gap * self.team}>({total.text}, {function});")
             self.per_row[number] = total.astype(dtype)
 
     def _offsets(self, place: str, axes: range) -> list[str]:
@@ -133,12 +122,11 @@ class _NestWriter:
         nest, elements, after = self.nest, [], []
         written, stored = {tensor for _, tensor in nest.stores}, {tensor for _, tensor in stores}
         condition = "if (is_real) " * bool(nest.inner)
-        for number, ((dtype, access), offset) in enumerate(
-            zip(nest.tensors, self._offsets("place", axes), strict=True)
-        ):
-            self.lines.append(f"const auto here{number} = at{number} + {offset};")
-            pack = f"Pack<{c_type(dtype)}, {nest.width}>"
-            if access != "packed":
+        offsets = self._offsets("place", axes)
+        for number, (dtype, access) in enumerate(nest.operands):
+            self.lines.append(f"const auto here{number} = at{number} + {offsets[number]};")
+            pack = f"Pack<{c_type(dtype)}, {self.width}>"
+            if access != "contiguous":
                 elements.append(f"here{number}[{0 if access == 'repeated' else f'lane * stride{number}_{axes[-1]}'}]")
                 continue
             elements.append(f"pack{number}.at[lane]")
@@ -154,12 +142,12 @@ class _NestWriter:
             op, (source,), _, _, _ = nest.expressions[number]
             combined = COMBINE[op](total, self._value(source, known, elements, body).astype(total.dtype))
             body.append(f"{total.text} = {combined.text};")
-        self.lines += ["#pragma unroll", f"for (int lane = 0; lane < {nest.width}; lane++) {{", *body, "}", *after]
+        self.lines += ["#pragma unroll", f"for (int lane = 0; lane < {self.width}; lane++) {{", *body, "}", *after]
 
     def _value(self, number: int, known: dict[int, Text], elements: Sequence[str], lines: list[str]) -> Text:
         if number not in known:
             op, inputs, dtype, _, pairs = self.nest.expressions[number]
-            attrs, held = dict(pairs), computed_in(dtype)
+            attrs, held = dict(pairs), working_dtype(dtype)
             terms = [self._value(each, known, elements, lines) for each in inputs]
             if op == "load":
                 text = elements[attrs["operand"]]

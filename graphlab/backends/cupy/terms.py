@@ -14,10 +14,6 @@ from graphlab.ir.types import DType, is_half
 FLOAT = np.dtype(np.float32)
 
 
-def computed_in(dtype: DType) -> DType:
-    return FLOAT if is_half(dtype) else dtype
-
-
 @dataclass(frozen=True)
 class Text(Term):
     """Each operation is cast back to its dtype, which C would widen."""

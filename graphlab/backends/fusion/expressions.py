@@ -16,11 +16,12 @@ from graphlab.backends.fusion.grouping import REDUCTIONS, ROW_OPERATORS
 from graphlab.ir.node import Node, Value
 from graphlab.ir.origins import operator_of
 from graphlab.ir.types import DType, Shape, is_float, is_half
+from graphlab.ops.rules import working_dtype
 
 COMBINE: Mapping[str, Callable[..., Any]] = {"sum": add, "max": FORMULAS["maximum"], "min": FORMULAS["minimum"]}
 """How each reduction takes in one more element."""
 _MOST_PARTS = 64
-_BOOL, _FLOAT = np.dtype(bool), np.dtype(np.float32)
+_BOOL = np.dtype(bool)
 
 
 def refusal(node: Node) -> str | None:
@@ -110,7 +111,7 @@ class Expressions:
             return [self.of(node.inputs[self._part], True)]
         x, is_per_row = self.of(node.inputs[0], is_part), self.is_per_row(type.shape)
         rest = [self.of(value, is_part, lined_up(node, value)) for value in node.inputs[1:]]
-        wide = _FLOAT if is_half(type.dtype) else type.dtype
+        wide = working_dtype(type.dtype)
         if op == "reshape":
             return [x]
         if (exponent := exponent_of(node)) in (2, 3):

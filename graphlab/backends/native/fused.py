@@ -6,16 +6,16 @@ from functools import lru_cache
 
 from graphlab.backends.base import Declined, Group, Kernel, Strides
 from graphlab.backends.fusion import expressions
+from graphlab.backends.fusion.nests import Access, Nest
 from graphlab.backends.fusion.structure import Structure
 from graphlab.backends.fusion.walks import Walk, group_walks
 from graphlab.backends.native.launch import Argument, Launch, generated_kernel
-from graphlab.backends.native.loops import LANES, Access, Nest, code_for, cost_of
+from graphlab.backends.native.loops import LANES, code_for, cost_of
 from graphlab.backends.native.processor import processor
 from graphlab.backends.native.threads import Team
 from graphlab.ir.node import Node, Value
 from graphlab.ir.sizes import active_sizing
-
-_LONGEST_RUNNING_SUM = 1024
+from graphlab.ops.reductions import LONGEST_RUNNING_SUM
 
 
 def refusal(node: Node) -> str | None:
@@ -54,15 +54,7 @@ def launch_of(walk: Walk, team: Team) -> Launch:
     accesses: list[Access] = [
         "contiguous" if step == 1 else "repeated" if step == 0 else "strided" for step in walk.fastest.strides
     ]
-    nest = Nest(
-        walk.expressions,
-        tuple(zip((tensor.dtype for tensor in walk.tensors), accesses, strict=True)),
-        walk.stores,
-        len(walk.outer),
-        len(walk.inner),
-        walk.is_along_rows,
-        length > _LONGEST_RUNNING_SUM * (LANES if walk.is_along_rows else 1),
-    )
+    nest = Nest.of(walk, accesses, length > LONGEST_RUNNING_SUM * (LANES if walk.is_along_rows else 1))
     arguments: dict[str, Argument] = {}
     for number, tensor in enumerate(walk.tensors):
         arguments[f"at{number}"], arguments[f"offset{number}"] = tensor.home, tensor.offset

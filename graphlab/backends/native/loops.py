@@ -6,48 +6,28 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial, reduce
 from operator import mul
-from typing import Literal, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from graphlab.backends.fusion.expressions import COMBINE, Expression, stages_of
 from graphlab.backends.fusion.formulas import FORMULAS
 from graphlab.backends.fusion.grouping import REDUCTIONS
+from graphlab.backends.fusion.nests import Nest
 from graphlab.backends.native.code import Code
 from graphlab.backends.native.index import cached_code
-from graphlab.backends.native.vectors import FLOAT, Pointer, Vector
+from graphlab.backends.native.vectors import Pointer, Vector
 from graphlab.backends.native.writer import Variable, Writer
-from graphlab.ir.types import DType
-from graphlab.ops.reductions import highest, lowest
 
 LANES = 16
 """On every processor, so that sums are taken in one order. With AVX2 that is two registers."""
 _CHEAP = {"load", "number", "count", "add", "subtract", "multiply", "negative", "cast", "where", "relu", "abs"}
 
-Access = Literal["repeated", "contiguous", "strided"]
-
-
-class Nest(NamedTuple):
-    """The structure of a kernel. Its axes are the ``outer`` ones and then the ``inner``, along which rows lie.
-
-    Its arguments are ``size{axis}``, and for each operand ``at{n}``, ``offset{n}`` and ``stride{n}.{axis}``.
-    """
-
-    expressions: tuple[Expression, ...]
-    operands: tuple[tuple[DType, Access], ...]
-    """With how each lies along the axis of the vectors."""
-    stores: tuple[tuple[int, int], ...]
-    """Expressions, each with its operand."""
-    outer: int
-    inner: int
-    is_along_rows: bool
-    """Whether vectors lie along the last inner axis. Otherwise each lane has a row of its own."""
-    has_long_sums: bool
-    """Sums of float32 are then taken in float64."""
-
 
 @cached_code
 def code_for(nest: Nest) -> Code:
+    """Its arguments are ``size{axis}``, and for each operand ``at{n}``, ``offset{n}`` and ``stride{n}.{axis}``.
+
+    Vectors lie along the last inner axis if the nest ``is_along_rows``. Otherwise each lane has a row of its own.
+    """
     return _NestWriter(nest).write()
 
 
@@ -143,7 +123,7 @@ class _NestWriter:
                     self._value(number, row, stage)
             self._store([store for store in stores if expressions[store[0]].is_per_row], row, stage)
             totals = {
-                number: self.writer.variable(self._neutral(expression))
+                number: self.writer.variable(self.writer.constant(*self.nest.start_of(expression), LANES))
                 for number, expression in enumerate(expressions)
                 if expression.op in REDUCTIONS and self.stages[number] == stage + 1
             }
@@ -153,14 +133,6 @@ class _NestWriter:
             for number, total in totals.items():
                 result = total.get().reduce(COMBINE[expressions[number].op]) if self.nest.is_along_rows else total.get()
                 row.known[number] = result.astype(expressions[number].dtype)
-
-    def _neutral(self, reduction: Expression) -> Vector:
-        if reduction.op == "sum":
-            is_widened = self.nest.has_long_sums and reduction.dtype == FLOAT
-            return self.writer.constant(0, np.float64 if is_widened else reduction.dtype, LANES)
-        return self.writer.constant(
-            (lowest if reduction.op == "max" else highest)(reduction.dtype), reduction.dtype, LANES
-        )
 
     def _elements(self, row: _Place, body: Callable[[_Place], None]) -> None:
         nest, pointers = self.nest, row.pointers

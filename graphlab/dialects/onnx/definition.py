@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -52,10 +53,10 @@ def onnx_op(*names: str, domain: str = "", **fields: Any) -> Callable[[Function]
     """Register a composition, with ``Composite``'s fields. It is told the node's ``opset`` if it has that parameter."""
 
     def define(function: Function) -> Function:
-        takes_opset = _takes_opset(function)
+        parameters = cache(lambda: inspect.signature(function).parameters)  # Too slow to do for all at import.
 
         def compose(*inputs: Tensor | None, **attrs: Any) -> Any:
-            if not takes_opset:
+            if "opset" not in parameters():
                 attrs.pop("opset", None)
             return function(*inputs, **attrs)
 
@@ -64,12 +65,6 @@ def onnx_op(*names: str, domain: str = "", **fields: Any) -> Callable[[Function]
         return function
 
     return define
-
-
-def _takes_opset(function: Callable[..., Any]) -> bool:
-    """``inspect.signature`` would take a hundred times as long."""
-    code = getattr(function.func if isinstance(function, partial) else function, "__code__", None)
-    return code is not None and "opset" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
 def element_type(code: int) -> DType:

@@ -7,8 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from graphlab.frontend.base.calls import Position
 from graphlab.frontend.base.devices import CPU, Device, copy_to, planning_backend
 from graphlab.ir.constant import Constant
@@ -18,6 +16,7 @@ from graphlab.ir.graph import Graph
 from graphlab.ir.types import Array
 from graphlab.passes.lower import Options
 from graphlab.runtime.cache import RecentCache
+from graphlab.runtime.inputs import on_host
 from graphlab.runtime.plan import Plan
 from graphlab.runtime.run import Run
 from graphlab.runtime.stretch import Stretch
@@ -137,4 +136,4 @@ class BoundGraph:
 
 
 def _as_constant(array: Array) -> Constant:
-    return Constant.of(array if isinstance(array, np.ndarray) else copy_to(array, CPU))
+    return Constant.of(on_host(array))

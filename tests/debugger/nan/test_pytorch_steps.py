@@ -9,7 +9,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 import graphlab as gl  # noqa: E402
-from tests.pytorch_steps import recorded_step, training  # noqa: E402
+from tests.pytorch_steps import Square, recorded_step, training  # noqa: E402
 
 
 def finding_of(forward, make_optimizer=torch.optim.Adam):
@@ -62,17 +62,6 @@ def test_an_overflow_under_autocast():
 
 
 def test_a_faulty_custom_backward():
-    class Square(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, x):
-            ctx.save_for_backward(x)
-            return x * x
-
-        @staticmethod
-        def backward(ctx, gradient):
-            (x,) = ctx.saved_tensors
-            return gradient * 2 * x * x / x
-
     def forward(h):
         return Square.apply(h)
 
