@@ -138,10 +138,10 @@ def test_a_model_can_be_copied_inside_the_block():
     assert_same_bits([gl.debug(step.graph).value("loss")], [loss])
 
 
-def test_what_the_optimizer_overwrites_is_kept_in_memory_that_the_backward_pass_freed(monkeypatch):
+def test_what_the_optimizer_overwrites_is_kept_in_memory_that_it_freed_and_not_in_activations(monkeypatch):
     monkeypatch.setattr(spares, "FRESH_BYTES", 1 << 17)
-    model = nn.Sequential(*(layer for _ in range(4) for layer in (nn.Linear(131, 131), nn.Tanh())))
-    optimizer, x, steps = torch.optim.Adam(model.parameters()), torch.randn(400, 131), []
+    model = nn.Sequential(nn.Linear(700, 131), *(nn.Linear(131, 131) for _ in range(4)))
+    optimizer, x, steps = torch.optim.Adam(model.parameters()), torch.randn(400, 700), []
     for _ in range(3):
         with gl.record() as step:
             optimizer.zero_grad()
@@ -151,6 +151,5 @@ def test_what_the_optimizer_overwrites_is_kept_in_memory_that_the_backward_pass_
         steps.append((step.graph, [weight.detach().clone() for weight in model.parameters()]))
     for graph, expected in steps:
         assert_same_bits(gl.run(graph), expected)
-    kept = [tensor_of(leaf.constant) for leaf in graph.leaves if "weight" in leaf.name]
-    homes = {tensor.untyped_storage() for tensor in kept if tensor.untyped_storage().nbytes() == x.nbytes}
-    assert 0 < len(homes) * x.nbytes <= 3 * sum(weight.nbytes for weight in model.parameters())
+    kept = [tensor_of(leaf.constant) for leaf in graph.leaves if "weight" in leaf.name and leaf.shape == (131, 131)]
+    assert {tensor.untyped_storage().nbytes() for tensor in kept} == {model[0].weight.nbytes, model[1].weight.nbytes}
