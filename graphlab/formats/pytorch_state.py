@@ -15,6 +15,8 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from graphlab.dialects.aten.tensors import have_same_bits
+
 _DEEPEST = 6
 """How far it looks into what a module or an argument holds."""
 
@@ -127,5 +129,5 @@ def _refill(tensor: Any, before: Any, gradient: Any) -> None:
         with torch.inference_mode(tensor.is_inference()):
             if tensor.shape != before.shape:
                 tensor.data = before
-            elif not torch.equal(*(x.reshape(-1).contiguous().view(torch.uint8) for x in (tensor.detach(), before))):
+            elif not have_same_bits(tensor.detach(), before):
                 tensor.data.copy_(before)

@@ -119,6 +119,8 @@ class Call(NamedTuple):
     default_dtype: str = "float32"
     expected: Array = None
     """For a guard: what the recorded code was given."""
+    autocast: tuple[tuple[str, str], ...] = ()
+    """For an operator of another library, which may call PyTorch's: each device that had autocast on, with its type."""
 
 
 def _layout(parts: Any) -> Layout:

@@ -19,6 +19,7 @@ from graphlab.dialects.aten.tensors import (
     allocate,
     as_numpy,
     as_tensor,
+    autocasting,
     device_for,
     has_strides,
     placed,
@@ -148,6 +149,8 @@ class Kernel:
         call, dtype = self.call, torch.get_default_dtype()
         with ExitStack() as stack:
             stack.enter_context(torch.set_grad_enabled(call.is_grad_enabled))
+            if call.autocast:
+                stack.enter_context(autocasting(call.autocast))
             if call.random or DTYPE_NAMES[dtype] != call.default_dtype:
                 stack.enter_context(_process_state)
                 recorded = partial(torch.set_default_dtype, _enumerated()[call.default_dtype])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -29,6 +31,15 @@ class unobserved:
     def __exit__(self, *error: object) -> None:
         for guard in reversed(self._guards):
             guard.__exit__(*error)
+
+
+@contextmanager
+def autocasting(types: Iterable[tuple[str, str]]) -> Iterator[None]:
+    """As in ``Call.autocast``."""
+    with ExitStack() as stack:
+        for device, dtype in types:
+            stack.enter_context(torch.autocast(device, getattr(torch, dtype), cache_enabled=False))
+        yield
 
 
 storage_address = torch._C._data_address
@@ -91,6 +102,10 @@ def has_strides(tensor: Tensor, layout: Layout) -> bool:
     return all(
         n == 1 or ours == theirs for n, ours, theirs in zip(layout.shape, tensor.stride(), layout.strides, strict=True)
     )
+
+
+def have_same_bits(*pair: Tensor) -> bool:
+    return bool(torch.equal(*(x.resolve_conj().resolve_neg().unsqueeze(-1).view(torch.uint8) for x in pair)))
 
 
 def placed(tensor: Tensor, layout: Layout) -> Tensor:

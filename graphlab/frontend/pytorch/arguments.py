@@ -10,6 +10,7 @@ import torch
 from graphlab.dialects.aten.kernels import default_generator, flattened, plain
 from graphlab.dialects.aten.tensors import Tensor
 from graphlab.frontend.pytorch.memory import Followed, Memory
+from graphlab.frontend.pytorch.schemas import DEVICES
 
 
 class Arguments:
@@ -54,7 +55,7 @@ class Arguments:
         if self.values.get("generator") is not None:
             return self.values["generator"]
         device = torch.device(self.values.get("device") or (self.tensors[0].device if self.tensors else "cpu"))
-        return default_generator(device) if device.type in ("cpu", "cuda", "xpu", "mps") else None
+        return default_generator(device) if device.type in DEVICES else None
 
 
 class Results:

@@ -20,6 +20,7 @@ from graphlab.ir.process import collector_paused
 from graphlab.ir.types import TensorType
 
 _CLEARING = ("zero_", "_foreach_zero_")
+_UNNAMED = {"uninitialized": "uninitialized memory", "literal": ""}
 
 
 @collector_paused
@@ -71,15 +72,23 @@ class _Assembly:
         self.finals, self.originals = self._finals(), originals(self.steps)
         self.links = {first: log.gradients[x] for x, first in self.originals.items() if x in log.gradients}
         self.links |= log.gradients
-        self.gradients = {x.label.owner: x for x in self.finals if x.label and x.label.role == "gradient"}
+        self.gradients = {y.owner: (x, at, y.layout) for x in self.finals for at, y in x.state if y.layout}
 
     def _path(self, root: Root | None, path: str) -> str:
         return path if root is None or root is self.main else f"{root.name}.{path}".rstrip(".")
 
-    def _name(self, label: Label | None) -> str:
-        if label and label.owner:
-            return f"{self._name(label.owner[0].labels.get(label.owner[1])) or 'input'}.{label.text}"
-        return self._path(label.root, label.text) if label else ""
+    def _name(self, version: Version) -> str:
+        """A flat buffer is named for the first and the last tensor in it."""
+        if not (label := version.label):
+            return ""
+        last = version.state[-1][1] if label.role else label
+        stem = self._stem(label) if last is label else f"{self._stem(label)}..{self._stem(last)}"
+        return f"{stem or 'input'}.{label.text}" if label.owner else stem
+
+    def _stem(self, label: Label) -> str:
+        """Its own name, or that of the weight that it belongs to."""
+        named = label.owner[0].labels.get(label.owner[1]) if label.owner else label
+        return self._path(named.root, named.text) if named else ""
 
     def _unique(self, name: str) -> str:
         self.taken[name] += 1
@@ -93,10 +102,11 @@ class _Assembly:
             for version in step.outputs if step.operator.name not in _CLEARING else ():
                 label, address = version.label, (version.history, version.start)
                 if label and label.role:
-                    found[(label.owner, label.text) if label.owner else address] = version
+                    for at, x in version.state:
+                        found[(x.owner, x.text) if x.owner else (version.history, version.start + at)] = version
                 elif address in outside:
                     found[address] = version
-        return {version: self._name(version.label) for version in found.values()}
+        return {version: self._name(version) for version in found.values()}
 
     def _leaf(self, version: Version) -> Value:
         assert version.kept is not None
@@ -106,7 +116,7 @@ class _Assembly:
             kind = "constant"
         elif self.log.inputs is not None:
             kind = "input" if version in self.log.inputs else "parameter"
-        name = self._name(label) or {"uninitialized": "uninitialized memory", "literal": ""}.get(origin, origin or kind)
+        name = self._name(version) or _UNNAMED.get(origin, origin or kind)
         name += ".new" * (version in self.log.kept and name in self.taken)
         constant = None if kind == "input" else version.kept.constant(version.layout)
         return Value(name if kind == "constant" else self._unique(name), type, kind, constant)
@@ -115,7 +125,7 @@ class _Assembly:
         """The parameter that an optimizer's step works on."""
         for version in (*step.outputs, *step.inputs):
             if (label := version.label) and label.role:
-                return self._name(label.owner[0].labels.get(label.owner[1]) if label.owner else label)
+                return self._stem(label)
         makers = (self.values[version].producer for version in step.inputs)
         owners = {".".join(x.scope[1:]) for x in makers if x and x.phase == "optimizer"}
         return owners.pop() if len(owners) == 1 else ""
@@ -186,7 +196,7 @@ class _Assembly:
         """A parameter's is what the step left in its ``grad``."""
         found = self.links.get(version)
         if version.kept and (final := self.gradients.get((version.history, version.start))):
-            found = (final, 0, final.layout, version.layout) if final.layout.shape == version.layout.shape else None
+            found = (*final, version.layout) if final[2].shape == version.layout.shape else None
         if not found or found[0] not in self.values or not (node := self.values[found[0]].producer):
             return ""
         strides = strides_as(version.layout, found[3], found[2])

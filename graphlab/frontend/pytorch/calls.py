@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,8 +18,12 @@ from graphlab.frontend.pytorch.memory import Followed, Memory, Region
 from graphlab.frontend.pytorch.schemas import Schema, one_by_one
 from graphlab.ir.types import Array
 
-Random: TypeAlias = tuple[str, Array] | None
-"""As in ``Call``."""
+
+class State(NamedTuple):
+    """What a call ran in, as in ``Call``."""
+
+    random: tuple[str, Array] | None = None
+    autocast: tuple[tuple[str, str], ...] = ()
 
 
 def take_inputs(memory: Memory, schema: Schema, given: Arguments) -> None:
@@ -76,9 +80,9 @@ class _Operands:
         offset = extent.start - region.extent.start if region else 0
         return Window(block, offset, extent.layout, tensor.tensor.is_conj(), tensor.tensor.is_neg())
 
-    def call(self, schema: Schema, results: Sequence[Result], random: Random, expected: Array | None) -> Call:
-        state = random, torch.is_grad_enabled(), DTYPE_NAMES[torch.get_default_dtype()]
-        return Call(schema.overload, tuple(self.blanks), self.windows, tuple(results), *state, expected)
+    def call(self, schema: Schema, results: Sequence[Result], state: State, expected: Array | None) -> Call:
+        modes = state.random, torch.is_grad_enabled(), DTYPE_NAMES[torch.get_default_dtype()]
+        return Call(schema.overload, tuple(self.blanks), self.windows, tuple(results), *modes, expected, state.autocast)
 
 
 def add_step(
@@ -86,7 +90,7 @@ def add_step(
     schema: Schema,
     given: Arguments,
     returned: Results,
-    random: Random,
+    state: State,
     expected: Array | None = None,
 ) -> None:
     assert schema.operator is not None
@@ -102,14 +106,14 @@ def add_step(
         outputs.append(region.version)
         results.append(Result(block, old.layout))
     if outputs or schema.is_guard:
-        call = operands.call(schema, results, random, expected)
+        call = operands.call(schema, results, state, expected)
         log.steps.append(Step(schema.operator, given.attributes, call, inputs, outputs, log.place))
 
 
-def add_steps_one_by_one(memory: Memory, schema: Schema, given: Arguments, returned: Any, random: Random) -> None:
+def add_steps_one_by_one(memory: Memory, schema: Schema, given: Arguments, returned: Any, state: State) -> None:
     for number, values in enumerate(one_by_one(given.values)):
         part = Arguments(memory, values, given.written)
-        add_step(memory, schema, part, Results(memory, part, returned and returned[number]), random)
+        add_step(memory, schema, part, Results(memory, part, returned and returned[number]), state)
 
 
 def failed_step(memory: Memory, schema: Schema, given: Arguments) -> Step:
@@ -119,7 +123,7 @@ def failed_step(memory: Memory, schema: Schema, given: Arguments) -> Step:
         if not tensor.extent.is_empty:
             memory.region(tensor)
     operands = _Operands(memory, None, given)
-    call, inputs = operands.call(schema, (), None, None), [region.version for region in operands.read]
+    call, inputs = operands.call(schema, (), State(), None), [region.version for region in operands.read]
     return Step(schema.operator, given.attributes, call, inputs, [], memory.log.place)
 
 

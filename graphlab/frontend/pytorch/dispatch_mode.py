@@ -13,12 +13,12 @@ from torch._C import DisableTorchFunction, _DisableTorchDispatch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from graphlab.dialects.aten.tensors import Tensor, as_numpy, unobserved
-from graphlab.frontend.pytorch import calls, readings
+from graphlab.dialects.aten.tensors import Tensor, unobserved
+from graphlab.frontend.pytorch import calls, readings, running
 from graphlab.frontend.pytorch.arguments import Arguments, Results
-from graphlab.frontend.pytorch.gradients import Gradients
-from graphlab.frontend.pytorch.log import Label, Step
-from graphlab.frontend.pytorch.memory import Followed, Memory, before_resizing
+from graphlab.frontend.pytorch.gradients import Gradients, copy_lying_alike
+from graphlab.frontend.pytorch.log import Step
+from graphlab.frontend.pytorch.memory import Followed, Memory, unshare
 from graphlab.frontend.pytorch.names import Names
 from graphlab.frontend.pytorch.outside import Outside
 from graphlab.frontend.pytorch.places import Places, Stack
@@ -26,6 +26,7 @@ from graphlab.frontend.pytorch.schemas import Schema, schema_of, written_by
 from graphlab.frontend.pytorch.snapshots import is_on_side_stream
 
 _RESHAPING, _PRODUCTS = ("view", "_unsafe_view"), ("mm", "addmm", "bmm")
+_DETACH = torch.ops.aten.detach.default
 
 
 class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
@@ -54,13 +55,15 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         if types and any(x.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for x in types):  # type: ignore[attr-defined]
             return NotImplemented  # The subclass goes first, and its calls on plain tensors come back here.
         if schema.is_composite:  # Autograd takes these apart, except in inference mode.
-            with torch.overrides.enable_reentrant_dispatch(), self:
+            with running.as_on_entry(schema), self:
                 return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         if schema.needs_own_memory:
             return self._on_own_memory(func, args, kwargs)
         if schema.is_ignored or (schema.is_guard and readings.reading.is_under_way):
             return func(*args, **kwargs)
         with self._lock:
+            if func is _DETACH and self.gradients.would_keep_a_part(args[0]) and not self.places.stack().site:
+                func, schema = copy_lying_alike, schema_of(torch.ops.aten.clone.default)
             return self._record(func, schema, args, kwargs)
 
     def _record(self, func: Any, schema: Schema, args: Any, kwargs: Any) -> Any:
@@ -69,18 +72,15 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             given = Arguments(self.memory, values, written_by(schema, values))
             stack = self._locate(given.tensors)
             self._prepare(schema, given, stack)
-            generator: Any = given.generator if schema.may_draw else None
-            state = generator and generator.get_state()
         try:
-            returned = func(*args, **kwargs)
+            returned, state = running.run(func, schema, given, args, kwargs)
         except Exception as error:
             self._note_failure(schema, values, error)
             raise
         with _DisableTorchDispatch(), DisableTorchFunction():
-            has_drawn = generator and not torch.equal(state, generator.get_state())
             if given.written or not schema.is_aten:  # It may have resized them.
                 given = Arguments(self.memory, values, given.written)
-            made = self._log(schema, given, returned, (str(generator.device), as_numpy(state)) if has_drawn else None)
+            made = self._log(schema, given, returned, state)
             self._note_gradient(schema, stack, given, returned)
             if not schema.is_view:
                 self.outside.watch(given.followed + made)
@@ -91,7 +91,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             self.outside.check(tensors := self.memory.follow_all(args))
             for memory in (*(x.memory for x in tensors[:1]), *args):
                 if isinstance(memory, torch.UntypedStorage) and memory.device.type != "meta":
-                    before_resizing(memory)
+                    unshare(memory)
         returned = func(*args, **kwargs)
         with self._lock, unobserved():
             self.outside.watch(self.memory.follow_all(args))
@@ -157,7 +157,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             if (place.phase == "forward" or place.is_recomputing) and operand.tensor.requires_grad:
                 self.gradients.watch(operand)
 
-    def _log(self, schema: Schema, given: Arguments, returned: Any, random: calls.Random) -> list[Followed]:
+    def _log(self, schema: Schema, given: Arguments, returned: Any, state: calls.State) -> list[Followed]:
         """Give the tensors that the call returned, as far as they are followed."""
         memory, is_repeatable = self.memory, schema.operator is not None and given.is_plain
         results = Results(memory, given, returned)
@@ -177,10 +177,10 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             if not given.written:
                 calls.take_inputs(memory, schema, given)
             if schema.is_for_each:
-                calls.add_steps_one_by_one(memory, schema, given, returned, random)
+                calls.add_steps_one_by_one(memory, schema, given, returned, state)
             else:
                 expected = np.asarray(returned) if schema.is_guard and returned is not None else None
-                calls.add_step(memory, schema, given, results, random, expected)
+                calls.add_step(memory, schema, given, results, state, expected)
         return results.followed
 
     def _note_failure(self, schema: Schema, values: dict[str, Any], error: Exception) -> None:
@@ -212,7 +212,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             gradient = self.memory.follow(returned) if isinstance(variable, torch.Tensor) else None
             if gradient and variable is not None and returned.shape == variable.shape:
                 self.memory.reshape(gradient)
-                self.memory.label(returned, Label("grad", "gradient", owner=self.memory.owner(variable)))
+                self.memory.label_gradient(returned, variable)
 
     def took(self, tensor: Tensor, frame: FrameType, method: str) -> None:
         """Python has taken a tensor's values, or its address."""

@@ -29,6 +29,8 @@ class Label:
     role: str = ""
     root: Root | None = None
     owner: tuple[History, int] | None = None
+    layout: Layout | None = None
+    """Of a gradient."""
 
 
 @dataclass(eq=False, slots=True)
@@ -56,6 +58,12 @@ class Version:
     @property
     def label(self) -> Label | None:
         return self.history.labels.get(self.start)
+
+    @property
+    def state(self) -> list[tuple[int, Label]]:
+        """The weights, gradients or optimizer state that lie in it, with their offsets. A flat buffer has several."""
+        labels, stop = self.history.labels, self.start + max(self.layout.span * self.layout.type.dtype.itemsize, 1)
+        return [(at - self.start, labels[at]) for at in sorted(labels) if self.start <= at < stop and labels[at].role]
 
 
 class Place(NamedTuple):

@@ -159,6 +159,10 @@ class Memory:
             if start not in labels or (label.role and not (labels[start].role and labels[start].text)):
                 labels[start] = label
 
+    def label_gradient(self, gradient: Tensor, weight: Tensor) -> None:
+        if is_followed(gradient):
+            self.label(gradient, Label("grad", "gradient", owner=self.owner(weight), layout=Extent.of(gradient).layout))
+
     def owner(self, tensor: Tensor) -> tuple[History, int] | None:
         if not is_followed(tensor):
             return None
@@ -275,8 +279,8 @@ def _shared_leaves(storage: Storage) -> list[Kept]:
     return [leaf for x in storage.regions if (leaf := x.version.kept) and torch._C._is_cow_tensor(leaf.tensor)]
 
 
-def before_resizing(memory: Any) -> None:
-    """PyTorch breaks a storage that it resizes while that is shared, or once was."""
+def unshare(memory: Any) -> None:
+    """From every recording. For one, PyTorch breaks a storage that it resizes while that is shared, or once was."""
     with unobserved():
         for each in _open_memories():
             each.stop_sharing(memory)

@@ -98,7 +98,7 @@ class Names:
 
     def _label_gradient(self, tensor: Tensor) -> None:
         if tensor.is_leaf and tensor.grad is not None:
-            self.memory.label(tensor.grad, Label("grad", "gradient", owner=self.memory.owner(tensor)))
+            self.memory.label_gradient(tensor.grad, tensor)
 
     def outsider(self, found: Followed, frames: Sequence[FrameType]) -> None:
         """Name a tensor that the recording meets for the first time."""

@@ -14,14 +14,12 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from graphlab.frontend.inspection.escapes import Fate, frames_up_to
 from graphlab.frontend.inspection.flow import span
-from graphlab.frontend.pytorch.memory import before_resizing, is_followed
+from graphlab.frontend.pytorch import patches
+from graphlab.frontend.pytorch.memory import is_followed, unshare
 from graphlab.frontend.pytorch.names import locals_of
 from graphlab.frontend.pytorch.places import TORCH, is_users
 
 _METHODS = ("item", "tolist", "numpy", "__dlpack__", "__float__", "__int__", "data_ptr")
-_lock = threading.Lock()
-_listeners: set[int] = set()
-_before: dict[str, Any] = {}
 
 
 class _Reading(threading.local):
@@ -34,7 +32,7 @@ reading = _Reading()
 def _overheard(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def overheard(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        modes = [mode for mode in _get_current_dispatch_mode_stack() if id(mode) in _listeners]
+        modes = patches.recording_modes()
         if not modes or reading.is_under_way:
             return method(tensor, *args, **kwargs)
         reading.is_under_way = True
@@ -49,25 +47,10 @@ def _overheard(method: Callable[..., Any]) -> Callable[..., Any]:
     return overheard
 
 
-def listen(mode: Any) -> None:
-    """Have ``mode.took`` called. A function mode would do, but would turn PyTorch's fast paths off."""
-    with _lock:
-        for name in () if _listeners else _METHODS:
-            _before[name] = vars(torch.Tensor).get(name)
-            setattr(torch.Tensor, name, _overheard(getattr(torch.Tensor, name)))
-        _listeners.add(id(mode))
-
-
-def stop_listening(mode: Any) -> None:
-    with _lock:
-        _listeners.discard(id(mode))
-        while _before and not _listeners:
-            name, own = next(iter(_before.items()))
-            if own is not None:
-                setattr(torch.Tensor, name, own)
-            elif name in vars(torch.Tensor):  # An interrupt may have come before it was wrapped.
-                delattr(torch.Tensor, name)
-            del _before[name]
+def listen() -> None:
+    """One of the ``patches``, which has ``took`` called. A function mode would turn PyTorch's fast paths off."""
+    for name in _METHODS:
+        patches.wrap(torch.Tensor, name, _overheard)
 
 
 def _is_shared(tensor: Any) -> bool:
@@ -86,9 +69,9 @@ def mend_resizing() -> None:
                 return method(item, *args, **kwargs)
             if isinstance(item, torch.UntypedStorage):
                 if item.device.type != "meta":
-                    before_resizing(item)
+                    unshare(item)
             elif _is_shared(item) and not _get_current_dispatch_mode_stack():
-                before_resizing(item.untyped_storage())
+                unshare(item.untyped_storage())
             return method(item, *args, **kwargs)
 
         return resize

@@ -9,7 +9,7 @@ import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from graphlab.dialects.aten.tensors import Tensor, unobserved
-from graphlab.frontend.pytorch import calls, readings
+from graphlab.frontend.pytorch import calls, formulas, patches, readings
 from graphlab.frontend.pytorch.assembly import assemble
 from graphlab.frontend.pytorch.dispatch_mode import RecordingMode
 from graphlab.frontend.pytorch.log import Label, Log, Step, Version
@@ -46,7 +46,7 @@ class Recorder:
     def start(self, home: FrameType) -> None:
         self._mode, self.memory.is_open = RecordingMode(self.memory, home), True
         readings.mend_resizing()
-        readings.listen(self._mode)
+        patches.apply(self._mode, (readings.listen, formulas.keep))
         self._mode.__enter__()
 
     def stop(self, error: BaseException | None = None) -> None:
@@ -54,7 +54,7 @@ class Recorder:
             self._mode = self._built = None
             if mode in _get_current_dispatch_mode_stack():  # Its start may have been interrupted.
                 mode.__exit__(None, None, None)
-            readings.stop_listening(mode)
+            patches.undo(mode)
             mode.gradients.close()
             with unobserved():
                 mode.outside.close()

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch._C import DispatchKey
 
 from graphlab.dialects.aten.operators import Aten, aten_operator, custom_operator
 from graphlab.dialects.aten.purity import is_composite, is_pure
@@ -24,6 +25,8 @@ _UNDECLARED = {"_cudnn_rnn": "dropout_state", "_cudnn_rnn_backward": "reserve"}
 _FOR_EACH = re.compile(r"_foreach_\w+|_fused_(adamw?|sgd|adagrad)_")
 _CHECKING = ("_assert_async", "_linalg_check_errors")
 _COMMUNICATING = ("c10d", "_c10d_functional", "_c10d_functional_autograd")
+DEVICES = ("cpu", "cuda", "xpu", "mps")
+_WRAPPING = [getattr(DispatchKey, key) for key in ("ADInplaceOrView", *(f"Autocast{x.upper()}" for x in DEVICES))]
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Schema:
     is_for_each: bool
     needs_own_memory: bool
     """It fails, or does nothing, on a tensor that shares its memory with a recording."""
+    spent_keys: tuple[Any, ...]
+    """The dispatch keys, of autocast and of views, that do their work before a mode sees it and are off inside it."""
 
 
 @cache
@@ -86,6 +91,7 @@ def schema_of(overload: Any) -> Schema:
         not is_aten or torch.Tag.nondeterministic_seeded in overload.tags,
         is_aten and bool(_FOR_EACH.fullmatch(name)) and "Tensor scalars" not in str(schema),
         is_aten and name in ("resize_", "resize_as_", "set_", "record_stream"),
+        tuple(key for key in _WRAPPING if is_dispatched and overload.has_kernel_for_dispatch_key(key)),
     )
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from graphlab.dialects.aten.tensors import Tensor, address_of, allocate
+from graphlab.dialects.aten.tensors import Tensor, address_of, allocate, have_same_bits
 from graphlab.frontend.pytorch.extents import Extent
 
 _HUGE_PAGE = 1 << 21
@@ -60,7 +60,7 @@ def holds_bits(memory: Any, address: int, extent: Extent, copy: Tensor) -> bool:
     """Whether that part of the storage, which lies at ``address``, is just like ``copy``."""
     if extent.layout.device == "cpu" and extent.is_dense and extent.layout[:4] == Extent.of(copy).layout[:4]:
         return not _memcmp(address + extent.start, address_of(copy), extent.stop - extent.start)
-    return bool(torch.equal(*(x.reshape(-1).contiguous().view(torch.uint8) for x in (extent.on(memory), copy))))
+    return have_same_bits(extent.on(memory), copy)
 
 
 class MappedFiles:

@@ -57,6 +57,48 @@ def test_two_models_are_told_apart_by_their_variables():
     assert step.graph.inputs == ["noise", "wanted"] and "critic.0.weight" in step.graph.params
 
 
+class Joined(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.q, self.k = nn.Parameter(torch.randn(2, 3)), nn.Parameter(torch.randn(4, 3))
+
+    def forward(self, x):
+        return nn.functional.linear(x, torch.cat([self.q, self.k])).square().sum()
+
+
+def test_weights_that_are_joined_each_have_their_own_gradient():
+    model, x = Joined(), torch.randn(5, 3)
+    optimizer, before = torch.optim.SGD(model.parameters(), 0.1), model.k.detach().clone()
+    expected = torch.autograd.grad(model(x), [model.q, model.k])
+    with gl.record() as step:
+        model(x).backward()
+        optimizer.step()
+    found, debugger = dict(zip(step.graph.outputs, gl.run(step.graph), strict=True)), gl.debug(step.graph)
+    assert_same_bits([found["q.grad"], found["k.grad"], model.q.grad, debugger.gradient("k")], expected * 2)
+    debugger.set_value("k.grad", np.zeros((4, 3)))
+    assert_same_bits([debugger.value("k.new")], [before])
+
+
+def test_a_hook_can_still_change_such_a_gradient_in_place():
+    model = Joined()
+    model.k.register_hook(lambda gradient: (gradient.detach().zero_(), None)[1])
+    with gl.record():
+        model(torch.randn(5, 3)).backward()
+    assert model.q.grad.all() and not model.k.grad.any()
+
+
+def test_a_flat_buffer_of_gradients_is_not_taken_for_the_first_of_them():
+    model, x, flat = Joined(), torch.randn(5, 3), torch.zeros(18)
+    model.q.grad, model.k.grad = flat[:6].view(2, 3), flat[6:].view(4, 3)
+    with gl.record() as step:
+        model(x).backward()
+        flat.div_(2)
+    debugger = gl.debug(step.graph)
+    assert step.graph.outputs == ["loss", "q..k.grad.new"]
+    found = [debugger.value("q..k.grad.new"), debugger.gradient("q"), debugger.gradient("k")]
+    assert_same_bits(found, [flat, model.q.grad, model.k.grad])
+
+
 def test_later_changes_do_not_alter_it_and_weights_keep_their_addresses():
     model, x = nn.Linear(256, 256), torch.randn(2, 256)
     optimizer, address = torch.optim.SGD(model.parameters(), 0.1), model.weight.data_ptr()
