@@ -78,13 +78,25 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             self._note_failure(schema, values, error)
             raise
         with _DisableTorchDispatch(), DisableTorchFunction():
-            if given.written or not schema.is_aten:  # It may have resized them.
-                given = Arguments(self.memory, values, given.written)
+            if given.written or not schema.is_aten:
+                given = self._afterwards(schema, given)
             made = self._log(schema, given, returned, state)
             self._note_gradient(schema, stack, given, returned)
             if not schema.is_view:
                 self.outside.watch(given.followed + made)
         return returned
+
+    def _afterwards(self, schema: Schema, before: Arguments) -> Arguments:
+        """A call may resize what it writes to. One that also read it, as a range observer does, is not repeated."""
+        touched = (item for item in before.operands if item[0] in before.written or not schema.is_aten)
+        if not (moved := [(name, x) for name, x in touched if x.has_moved]):
+            return before
+        given = Arguments(self.memory, before.values, before.written)
+        if any(name not in schema.overwritten and x.tensor.size() != x.extent.layout.shape for name, x in moved):
+            given.is_plain = False
+            for region in filter(None, (operand.region for operand in before.followed)):
+                self.outside.guard(region.version, None, is_raw=False)
+        return given
 
     def _on_own_memory(self, func: Any, args: Any, kwargs: Any) -> Any:
         with self._lock, unobserved():

@@ -23,7 +23,7 @@ class Extent:
     @staticmethod
     def of(tensor: Tensor) -> Extent:
         device, base = None if tensor.is_cpu else tensor.device, storage_address(tensor) % ALIGNMENT
-        return _extent(tensor.storage_offset(), tensor.dtype, tensor.shape, tensor.stride(), device, base)
+        return _extent(tensor.storage_offset(), tensor.dtype, tensor.size(), tensor.stride(), device, base)
 
     def on(self, memory: Any) -> Tensor:
         return at_offset(memory, self.start, self.layout)

@@ -16,15 +16,16 @@ from torch._C import DispatchKey, DispatchKeySet
 from graphlab.frontend.pytorch import patches
 from graphlab.frontend.pytorch.memory import is_followed
 
-_OPERATORS = ("matmul", "cross_entropy_loss", "cumprod_backward", "linalg_eigvals", "linalg_eigvalsh", "linalg_svdvals")
-_GRADIENTS = frozenset(
-    (
-        *("MaxBackward1", "MinBackward1", "MedianBackward0", "NanmedianBackward0"),
-        *("ProdBackward0", "ProdBackward1", "MaskedFillBackward1", "LinalgDetBackward0"),
-    )
+_OPERATORS = (
+    *("matmul", "cross_entropy_loss", "cumprod_backward"),
+    *("linalg_eigvals", "linalg_eigvalsh", "linalg_svdvals", "linalg_matrix_rank"),
 )
+_GRADIENTS = {
+    *("MaxBackward1", "MinBackward1", "MedianBackward0", "NanmedianBackward0", "MaskedFillBackward1"),
+    *("ProdBackward0", "ProdBackward1", "LinalgDetBackward0", "LinalgHouseholderProductBackward0", "OrmqrBackward0"),
+}
 """These two have the callers of ``isTensorSubclassLike``, in PyTorch's C++, whose branches compute differently."""
-_AUTOCAST_INSIDE = ("_trilinear", "linalg_pinv.atol_rtol_tensor")
+_AUTOCAST_INSIDE = ("_trilinear", "linalg_pinv")
 """Their kernels multiply matrices, and a mode would turn autocast off for that. Hidden, it records each product."""
 _SPARE, _UNDER_A_MODE = "TESTING_ONLY_GenericMode", "PythonTLSSnapshot"
 _SPARE_KEY = torch._C._parse_dispatch_key(_SPARE)
@@ -39,11 +40,20 @@ def keep() -> None:
     patches.wrap(torch.autograd, "_engine_run_backward", _with_usual_gradients)
     library = torch.library.Library("aten", "IMPL")
     patches.undoing.append(library._destroy)
-    for name in (*_OPERATORS, *_AUTOCAST_INSIDE):
-        packet, _, overload = name.partition(".")
-        operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
-        kernel = partial(_usual_operator, name, operator, torch.library.get_kernel(operator, _UNDER_A_MODE))
+    for operator, kernel in _kernels():
         library.impl(operator, kernel, _UNDER_A_MODE, with_keyset=True)
+
+
+@cache
+def _kernels() -> list[tuple[Any, Callable[..., Any]]]:
+    """An overload with a kernel of its own has no formula, and must be seen."""
+    packets = {name: getattr(torch.ops.aten, name) for name in (*_OPERATORS, *_AUTOCAST_INSIDE)}
+    return [
+        (x, partial(_usual_operator, name, x, torch.library.get_kernel(x, _UNDER_A_MODE)))
+        for name, packet in packets.items()
+        for x in packet.op_overloads()
+        if not x.has_kernel_for_dispatch_key(DispatchKey.CPU)
+    ]
 
 
 @cache
@@ -84,7 +94,8 @@ def _recorded_call(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
 @torch._disable_dynamo  # type: ignore[untyped-decorator]
 def _usual_operator(name: str, operator: Any, unpatched: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     would_differ = name in _OPERATORS or torch._C._is_any_autocast_enabled()
-    if not (would_differ and _can_hide() and all(is_followed(x) for x in args if isinstance(x, torch.Tensor))):
+    tensors = (x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor))
+    if not (would_differ and _can_hide() and all(map(is_followed, tensors))):
         return unpatched.call_boxed(keys, *args, **kwargs)
     _hide(torch._C._len_torch_dispatch_stack())
     try:

@@ -80,6 +80,10 @@ class Followed:
         return int(storage_address(self.tensor))
 
     @property
+    def has_moved(self) -> bool:
+        return self.tensor.untyped_storage() is not self.memory or Extent.of(self.tensor) != self.extent
+
+    @property
     def is_intact(self) -> bool:
         """Whether it still shares its memory with its shadow. See ``outside.py``."""
         return self.storage.shadow is not None and self.storage.shadow_address == self.address

@@ -134,24 +134,24 @@ class Outside:
         for _, version in freed[bisect_left(freed, min(found), key=lambda item: item[0]) :]:
             self.guard(version, None)
 
-    def _expect(self, version: Version, expected: Array | None) -> None:
+    def _expect(self, version: Version, expected: Array | None, is_raw: bool = True) -> None:
         call = Call(VALUES, (), {"self": Window(0, 0, version.layout)}, (), expected=expected)
-        self.log.steps.append(Step(aten_operator("guard"), {"raw": True}, call, [version], [], self.log.place))
+        self.log.steps.append(Step(aten_operator("guard"), {"raw": is_raw}, call, [version], [], self.log.place))
 
-    def guard(self, version: Version, tensor: Tensor) -> None:
+    def guard(self, version: Version, tensor: Tensor, is_raw: bool = True) -> None:
         """What a kernel wrote holds only while what it read stays the same. ``fill_in`` finds a tensor that is gone."""
         if version not in self._guarded and version not in self.log.kept:
             self._guarded.add(version)
             tensor = version.kept.tensor if version.kept else tensor
             expected = None if tensor is None else (as_numpy if version.kept else to_numpy)(tensor)
-            self._expect(version, expected if expected is None else expected.reshape(version.layout.shape))
+            self._expect(version, expected if expected is None else expected.reshape(version.layout.shape), is_raw)
             if version.layout.type.dtype.kind not in "biu":
                 self.log.taken.add(version)
 
 
 def fill_in(log: Log) -> None:
     """Give their values to the guards on tensors that were gone, by running what led to them."""
-    lacking = {step for step in log.steps if step.attrs.get("raw") and step.call.expected is None}
+    lacking = {step for step in log.steps if "raw" in step.attrs and step.call.expected is None}
     last_readers: dict[Version, Step] = {}
     steps = []
     for step in reversed(log.steps) if lacking else ():

@@ -7,6 +7,8 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
+from torch._C import DispatchKey
+from torch._C import _SetExcludeDispatchKeyGuard as _set_excluded
 
 from graphlab.dialects.aten.tensors import DTYPE_NAMES, as_numpy, autocasting, unobserved
 from graphlab.frontend.pytorch.arguments import Arguments
@@ -23,14 +25,16 @@ def as_on_entry(schema: Schema) -> Iterator[None]:
     """Inside a mode, autocast and much else is off. This brings back what the operator's kernel would have."""
     with torch.overrides.enable_reentrant_dispatch(), ExitStack() as stack:
         for key in schema.spent_keys:
-            stack.enter_context(torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(key)))
+            stack.enter_context(_set_excluded(key, True))
         yield
 
 
 def run(func: Any, schema: Schema, given: Arguments, args: Any, kwargs: Any) -> tuple[Any, State]:
     autocast = () if schema.is_aten else _autocast_inside(schema)
     generator, before = _random_state(given) if schema.may_draw else (None, None)
-    with autocasting(autocast) if autocast else nullcontext():
+    # A kernel such as pinv's may conjugate lazily, which inside a mode would be ignored.
+    conjugating, negating = _set_excluded(DispatchKey.Conjugate, False), _set_excluded(DispatchKey.Negative, False)
+    with conjugating, negating, autocasting(autocast) if autocast else nullcontext():
         try:
             returned = func(*args, **kwargs)
         except RuntimeError as error:

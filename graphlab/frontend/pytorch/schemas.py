@@ -97,7 +97,7 @@ def schema_of(overload: Any) -> Schema:
 
 def written_by(schema: Schema, arguments: dict[str, Any]) -> frozenset[str]:
     if schema.averages and arguments.get("training", True):
-        return frozenset(("running_mean", "running_var"))
+        return schema.written | {"running_mean", "running_var"}
     return schema.written
 
 

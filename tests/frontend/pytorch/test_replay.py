@@ -233,3 +233,35 @@ def test_sparse_gradients_are_kept_as_they_were_and_guarded():
     assert "cannot be run again" in graph.notes[0]
     with pytest.raises(gl.GraphlabError, match="Record it again"):
         gl.run(graph, [[3, 4]])
+
+
+def test_a_lazy_layer_can_take_its_shape_in_the_block():
+    model, x = nn.Sequential(nn.LazyLinear(3), nn.LazyBatchNorm1d()), torch.randn(4, 5)
+    with gl.record() as step:
+        model(x).exp().sum().backward()
+    assert_same_bits([gl.debug(step.graph).value("0.weight.grad")], [model[0].weight.grad])
+
+
+def test_batch_norm_into_given_tensors():
+    x, results = torch.randn(4, 3), [torch.empty(0) for _ in range(3)]
+    with gl.record() as step:
+        torch.native_batch_norm(x, None, None, torch.zeros(3), torch.ones(3), True, 0.1, 1e-5, out=results)
+    step.outputs = results
+    assert_same_bits(gl.run(step.graph), results)
+
+
+def _observed(x):
+    lowest, highest, on = torch.empty(0), torch.empty(0), torch.ones(1, dtype=torch.int64)
+    scale, zero = torch.ones(1), torch.zeros(1, dtype=torch.int32)
+    return torch.fused_moving_avg_obs_fake_quant(x, on, on, lowest, highest, scale, zero, 0.01, -128, 127, 0, True)
+
+
+@pytest.mark.parametrize("call", [_observed, lambda x: torch.ones(1).addbmm_(x[None], x[None])])
+def test_a_call_that_reads_and_resizes_a_tensor_is_kept_and_guarded(call):
+    x = torch.randn(3, 3)
+    with gl.record() as step:
+        y = call(x.exp()) * 2
+    step.outputs = [y]
+    assert_same_bits(gl.run(step.graph), [y])
+    with pytest.raises(gl.GraphlabError, match="went on from this value"):
+        gl.run(step.graph, {"x": x.numpy() + 1})

@@ -45,6 +45,7 @@ FUNCTIONS = {
     "spectral norm": lambda x: torch.linalg.matrix_norm(x, 2),
     "eigvalsh": torch.linalg.eigvalsh,
     "eigvals": lambda x: torch.linalg.eigvals(x).abs(),
+    "matrix_rank": lambda x: torch.linalg.matrix_rank(x.detach(), out=torch.tensor(0)) * x,
     "matmul": lambda x: x.view(4, 5, 20) @ torch.randn(1, 20, 3),
     "bilinear": lambda x: F.bilinear(x, x, torch.randn(2, 20, 20)),
     "attention": lambda x: F.scaled_dot_product_attention(*[x.view(2, 10, 20)] * 3),
@@ -99,6 +100,10 @@ def test_so_are_second_derivatives(name):
 @pytest.mark.parametrize("function", [gram, torch.linalg.pinv, torch.pinverse])
 def test_autocast_reaches_into_a_kernel_that_calls_other_operators(function, way):
     _assert_unchanged(function, way)
+
+
+def test_a_kernel_can_conjugate_lazily():
+    _assert_unchanged(lambda x: torch.linalg.pinv(torch.complex(x, x.T)), "gradient")
 
 
 def test_find_nan_is_silent_where_only_another_formula_would_make_one():
