@@ -22,7 +22,7 @@ from graphlab.ir.errors import InputError
 from graphlab.ir.graph import Graph
 from graphlab.ir.types import Array
 from graphlab.passes.pytorch_modes import needs_differentiating
-from graphlab.runtime.inputs import feeds_for, real_array
+from graphlab.runtime.inputs import feeds_for, numeric_array
 
 
 def debug(
@@ -103,4 +103,4 @@ def _heads(graph: Graph, backward: bool, given: Any) -> list[Array | None] | Non
         given = [given.get(name) for name in names]
     elif not isinstance(given, Sequence) or (len(names) == 1 < len(given) and np.isscalar(given[0])):
         given = [given]
-    return [None if head is None else real_array(head, "a head gradient").copy() for head in given]
+    return [None if head is None else numeric_array(head, "a head gradient").copy() for head in given]

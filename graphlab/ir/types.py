@@ -37,6 +37,11 @@ def is_numeric(dtype: DType) -> bool:
     return dtype.kind not in "OSU" and not is_map(dtype)
 
 
+def in_real_parts(array: Array) -> Array:
+    """The array itself or, if it is complex, its real and imaginary parts along a new last axis."""
+    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
+
+
 def dtype_text(dtype: DType) -> str:
     if is_map(dtype):
         return f"map({dtype_text(dtype['key'])}, {dtype_text(dtype['value'])})"

@@ -162,9 +162,9 @@ def as_array(item: Any) -> Array:
     return item if hasattr(item, "__cuda_array_interface__") else np.asarray(item)
 
 
-def real_array(item: Any, what: str) -> Array:
+def numeric_array(item: Any, what: str, wanted: DType | None = None) -> Array:
     """``item`` on the host, or an error that says ``what`` it was meant to be. It may not be a copy."""
-    return on_host(_real(item, what))
+    return on_host(_numeric(item, what, wanted))
 
 
 def on_host(array: Array) -> Array:
@@ -172,12 +172,14 @@ def on_host(array: Array) -> Array:
     return array if isinstance(array, np.ndarray | np.generic) else array.get()
 
 
-def _real(item: Any, what: str) -> Array:
+def _numeric(item: Any, what: str, wanted: DType | None) -> Array:
+    """Only a recording of PyTorch may want complex numbers."""
     try:
         array = as_array(item)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{what} is not an array: {error}") from error
-    if array.dtype.kind not in "biuf" and not np.can_cast(array.dtype, np.float64):
+    kinds = "biufc" if wanted is not None and wanted.kind == "c" else "biuf"
+    if array.dtype.kind not in kinds and not np.can_cast(array.dtype, np.float64):
         raise InputError(f"{what} must hold real numbers, not {array.dtype}")
     return array
 
@@ -213,7 +215,7 @@ def _convert(graph: Graph, leaf: Value, item: Any) -> Array:
     try:
         if wanted is not None and wanted.kind == "U":
             return text_array(item, f"input {leaf.name!r}")
-        array = _real(item, f"input {leaf.name!r}")
+        array = _numeric(item, f"input {leaf.name!r}", wanted)
     except InputError as error:
         raise InputError(f"{error}: {_expectation(graph)}") from error.__cause__
     if wanted is None:
@@ -223,7 +225,8 @@ def _convert(graph: Graph, leaf: Value, item: Any) -> Array:
         return array
     with numpy_silenced():
         converted = array.astype(wanted)
-    if not is_float(wanted) and array.size and (is_float(array.dtype) or not (converted == array).all()):
+    is_exact = not (is_float(wanted) or wanted.kind == "c")
+    if is_exact and array.size and (is_float(array.dtype) or not (converted == array).all()):
         raise InputError(f"input {leaf.name!r} is {array.dtype}, and {wanted} would lose values: {_expectation(graph)}")
     return converted
 

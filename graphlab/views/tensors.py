@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from graphlab.debugger.summary import Summary, summarize
 from graphlab.ir.process import numpy_silenced
-from graphlab.ir.types import Array, is_map, is_numeric
+from graphlab.ir.types import Array, in_real_parts, is_map, is_numeric
 from graphlab.views.charts import heat_map, histogram
 
 SPELLED_OUT = 8, 6
@@ -65,7 +65,7 @@ def portrait(array: Array, index: Sequence[int] | None = None) -> Portrait:
     >>> portrait(cube).subscript, portrait(cube, [1]).subscript
     ('[0, 2, :, :]', '[0, 1, :, :]')
     """
-    array = np.asarray(array)
+    array = in_real_parts(np.asarray(array))
     if is_map(array.dtype):
         array = np.stack([array["key"].astype(str), array["value"].astype(str)], -1)
     array = array if array.dtype.kind in "biufU" else array.astype(np.float32)
@@ -94,7 +94,7 @@ class Contrast:
 
 def contrast(one: Array, other: Array, labels: tuple[str, str], index: Sequence[int] | None = None) -> Contrast:
     """Unless ``index`` says otherwise, all three planes pass through the place where the two differ most."""
-    gap, worst = None, None
+    gap, worst, one, other = None, None, in_real_parts(one), in_real_parts(other)
     if one.shape == other.shape and one.size and is_numeric(one.dtype) and is_numeric(other.dtype):
         first, second = (np.asarray(array, np.result_type(array.dtype, np.float32)) for array in (one, other))
         with numpy_silenced():

@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import graphlab as gl  # noqa: E402
 from graphlab.views.scene import Scene  # noqa: E402
+from graphlab.views.tensors import portrait  # noqa: E402
 from tests.pytorch_steps import assert_same_bits, recorded_step, training  # noqa: E402
 
 
@@ -201,3 +202,36 @@ def test_a_breakpoint_in_a_phase_is_only_on_that_phases_nodes():
     assert {node.phase for node in debugger.breakpoints[0].nodes} == {"backward"}
     with pytest.raises(gl.GraphlabError, match="its phase is forward"):
         debugger.break_at(op="sqrt", phase="backward")
+
+
+def test_complex_inputs_can_be_fed_and_edited():
+    x, turns = torch.randn(3, 2, requires_grad=True), torch.polar(torch.ones(3), torch.arange(3.0))
+    with gl.record() as step:
+        turned = torch.view_as_complex(x) * turns
+        loss = turned.abs().log().sum()
+        loss.backward()
+    step.outputs = [loss, x.grad]
+    graph, doubled = step.graph, (2 * turned).abs().log().sum()
+    assert_same_bits(gl.run(graph), [loss, x.grad])
+    assert_same_bits(gl.run(graph, {"turns": 2 * turns})[:1], [doubled])
+    debugger = gl.debug(graph)
+    debugger.set_value("turned", 2 * turned)
+    assert_same_bits([debugger.value("loss")], [doubled])
+    assert not gl.find_nan(graph) and gl.find_nan(graph, {"turns": [0.0, 1, 1]}).node.op == "log"
+    with pytest.raises(gl.GraphlabError, match="real numbers"):
+        gl.run(graph, {"x": np.ones((3, 2), complex)})
+
+
+def test_both_parts_of_a_complex_number_are_measured():
+    def record(factor):
+        with gl.record() as step:
+            turned = x * factor
+            turned.abs()
+        return step.graph
+
+    x = torch.full((8,), 1 + 100j)
+    graph = record(1 + 0j)
+    assert not gl.compare(graph, against=record(1 + 1e-8j)).culprits
+    assert gl.compare(graph, against=record(2 + 0j)).culprits[0].node.op == "mul"
+    assert [row.distribution.peak for row in gl.ranges(graph, [graph.example_inputs()]).inputs] == [100]
+    assert portrait(gl.debug(graph).value("turned")).plane.tolist() == [[1, 100]] * 8

@@ -271,8 +271,8 @@ class Attribution:
             for position, array in enumerate(inputs)
             if array is not None and is_float(array.dtype) and not node.inputs[position].constant
         }
-        most = ROUNDING * max((distance(array, 0) for array in terms.values()), default=0.0)
-        if gives_its_bodies_results(node) or most <= self.tolerance * distance(without_mask(expected), 0):
+        most = ROUNDING * max((distance(array) for array in terms.values()), default=0.0)
+        if gives_its_bodies_results(node) or most <= self.tolerance * distance(without_mask(expected)):
             return 0.0
         for position, array in terms.items():
             with numpy_silenced():

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from graphlab.ir.process import numpy_silenced
-from graphlab.ir.types import Array, is_float
+from graphlab.ir.types import Array, in_real_parts, is_float
 
 ROUNDING = 128 * float(np.finfo(np.float32).eps)
 """The noise that honest float32 kernels leave, relative to a tensor's typical size."""
@@ -49,6 +49,7 @@ def relative_error(expected: Array, found: Array, noise: float = 0.0) -> float:
     >>> round(relative_error(boxes_and_scores, boxes_and_scores * [1, 1, 0]), 2)
     0.99
     """
+    expected, found = in_real_parts(expected), in_real_parts(found)
     if (error := _plain_case(expected, found)) is not None:
         return error
     if not (finite := np.isfinite(expected)).all():
@@ -157,6 +158,7 @@ def distance(expected: Array, found: Array | None = None) -> float:
 
     Strings that differ are 1 apart.
     """
+    expected, found = in_real_parts(expected), found if found is None else in_real_parts(found)
     if not _is_real(expected):
         return math.sqrt(np.count_nonzero(expected != found) / max(expected.size, 1))
     total = 0.0
@@ -169,6 +171,7 @@ def distance(expected: Array, found: Array | None = None) -> float:
 
 def overall_error(expected: Array, found: Array, masked: float = _MASKED) -> float:
     """The error's norm over that of ``expected``. Beside moderate numbers, those below ``masked`` are left out."""
+    expected, found = in_real_parts(expected), in_real_parts(found)
     if (error := _plain_case(expected, found)) is not None:
         return error
     if without_mask(expected) is not expected and not (is_mask := (expected < masked) & (found < masked)).all():

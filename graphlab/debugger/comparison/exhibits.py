@@ -12,7 +12,7 @@ from graphlab.debugger.comparison import spill
 from graphlab.debugger.comparison.sides import Reference, Side
 from graphlab.debugger.replay.nesting import Address
 from graphlab.debugger.replay.snapshot import keeps_arrays
-from graphlab.ir.types import Array, is_numeric
+from graphlab.ir.types import Array, in_real_parts, is_numeric
 
 if TYPE_CHECKING:
     from graphlab.debugger.comparison.result import NodeError
@@ -64,4 +64,5 @@ def exhibits(reference: Reference, side: Side, rows: Sequence[NodeError]) -> dic
 
 
 def _extremes(array: Array) -> Array:
+    array = in_real_parts(array)
     return np.array([array.min(), array.max()], np.float64)

@@ -15,7 +15,7 @@ from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Phase, Value
 from graphlab.ir.process import numpy_silenced
 from graphlab.ir.types import Array, is_float
-from graphlab.runtime.inputs import real_array, text_array
+from graphlab.runtime.inputs import numeric_array, text_array
 
 
 def as_iteration(iteration: Any) -> Iteration:
@@ -58,14 +58,15 @@ def reached_iteration(execution: Execution, thing: Node | Value, iteration: Any)
 def replacement(value: Value, like: Array, given: Any) -> Array:
     """A private copy of ``given`` with the type of ``like``. A number fills the whole tensor."""
     try:
-        array = (text_array if like.dtype.kind == "U" else real_array)(given, "its new value")
+        what = "its new value"
+        array = text_array(given, what) if like.dtype.kind == "U" else numeric_array(given, what, like.dtype)
     except InputError as error:
         raise _about(value, error) from None
     if array.ndim and array.shape != like.shape:
         raise _about(value, ShapeError(f"its value has shape {like.shape}, but the new one has shape {array.shape}"))
     with numpy_silenced():
         converted = np.broadcast_to(array, like.shape).astype(like.dtype, order="C")
-    if not is_float(like.dtype) and not (converted == array).all():
+    if not (is_float(like.dtype) or like.dtype.kind == "c") and not (converted == array).all():
         raise _about(value, InputError(f"its value is {like.dtype}, which cannot hold the new one"))
     converted.flags.writeable = False
     return converted

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphlab.ir.node import Node, Value
 from graphlab.ir.process import numpy_silenced
-from graphlab.ir.types import Array
+from graphlab.ir.types import Array, in_real_parts
 from graphlab.passes.int8.layers import Layer
 
 _MANTISSA_BITS = 23
@@ -32,7 +32,7 @@ class Distribution:
         self._counts = np.zeros(256 << precision, np.int64)
 
     def add(self, array: Array) -> None:
-        flat = array.ravel(order="K")
+        flat = in_real_parts(array).ravel(order="K")
         self.count += flat.size
         if flat.size and not (np.isfinite(flat.min()) and np.isfinite(flat.max())):
             self.nans += int(np.isnan(flat).sum())
