@@ -22,6 +22,7 @@ class Arguments:
         self.operands: list[tuple[str, Followed]] = []
         """The tensors that are followed, each with the name of its argument."""
         self.attributes: dict[str, Any] = {}
+        self.has_complex = False
         self.is_plain = True
         """Whether it has nothing but such tensors and mere data, as a node does."""
         for name, item in values.items():
@@ -31,6 +32,7 @@ class Arguments:
                 tensors = [item] if isinstance(item, torch.Tensor) else []
             self.tensors += tensors
             for tensor in tensors:
+                self.has_complex |= tensor.dtype.is_complex
                 if found := memory.follow(tensor):
                     self.operands.append((name, found))
                 else:

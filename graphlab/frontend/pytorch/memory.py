@@ -15,7 +15,7 @@ from graphlab.dialects.aten.calls import Layout
 from graphlab.dialects.aten.tensors import DTYPE_NAMES, Kept, Tensor, storage_address, unobserved
 from graphlab.frontend.pytorch.extents import Extent
 from graphlab.frontend.pytorch.log import History, Label, Log, Version
-from graphlab.frontend.pytorch.snapshots import copy_of, has_cuda_graphs, is_on_side_stream, sharing
+from graphlab.frontend.pytorch.snapshots import has_cuda_graphs, is_on_side_stream, sharing
 from graphlab.frontend.pytorch.spares import Spares
 
 _SHARED_STATE_BYTES, _SHARED_BYTES = 1 << 16, 1 << 26
@@ -228,7 +228,7 @@ class Memory:
         storage = self._storages[id(memory)][1] if id(memory) in self._storages else Storage()
         leaves, had_shadow, storage.shadow = _shared_leaves(storage), storage.shadow is not None, None
         for leaf in leaves:
-            leaf.tensor = self.spares.copy_of(leaf.tensor)
+            leaf.tensor = self.spares.copy_of_overwritten(leaf.tensor)
         if leaves or had_shadow:
             self._own(memory)
 
@@ -237,7 +237,7 @@ class Memory:
         is_shared = memory.resizable() and extent.is_dense and extent.stop - extent.start >= least
         is_shared = is_shared and not storage.is_exposed and self._can_move(memory.device)
         storage.may_move |= is_shared
-        copy = (sharing if is_shared else copy_of)(extent.on(memory))
+        copy = (sharing if is_shared else self.spares.copy_of)(extent.on(memory))
         storage.regions.append(
             region := Region(extent, Version(extent.layout, extent.start, storage.history, Kept(copy)))
         )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from graphlab.frontend.pytorch.schemas import DEVICES, Schema
 
 _CANNOT_UNSHARE = "ParallelGuard"
 """In the error of a kernel that asks for a pointer to shared memory inside a parallel loop, as CTC's gradient does."""
+_USUAL = State()
 
 
 @contextmanager
@@ -30,26 +32,32 @@ def as_on_entry(schema: Schema) -> Iterator[None]:
 
 
 def run(func: Any, schema: Schema, given: Arguments, args: Any, kwargs: Any) -> tuple[Any, State]:
-    autocast = () if schema.is_aten else _autocast_inside(schema)
     generator, before = _random_state(given) if schema.may_draw else (None, None)
-    # A kernel such as pinv's may conjugate lazily, which inside a mode would be ignored.
-    conjugating, negating = _set_excluded(DispatchKey.Conjugate, False), _set_excluded(DispatchKey.Negative, False)
-    with conjugating, negating, autocasting(autocast) if autocast else nullcontext():
-        try:
-            returned = func(*args, **kwargs)
-        except RuntimeError as error:
-            if given.written or _CANNOT_UNSHARE not in str(error):
-                raise
-            for operand in given.followed:
-                unshare(operand.memory)
-            if generator:
-                generator.set_state(before)
-            returned = func(*args, **kwargs)
+    state = _USUAL if schema.is_aten else State(autocast=_autocast_inside(schema))
+    if given.has_complex or not schema.is_aten:
+        func = partial(_with_its_calls_as_usual, func, state)
+    try:
+        returned = func(*args, **kwargs)
+    except RuntimeError as error:
+        if given.written or _CANNOT_UNSHARE not in str(error):
+            raise
+        for operand in given.followed:
+            unshare(operand.memory)
+        if generator:
+            generator.set_state(before)
+        returned = func(*args, **kwargs)
     if generator:
         with unobserved():
             if not torch.equal(before, generator.get_state()):
-                return returned, State((str(generator.device), as_numpy(before)), autocast)
-    return returned, State(None, autocast)
+                state = state._replace(random=(str(generator.device), as_numpy(before)))
+    return returned, state
+
+
+def _with_its_calls_as_usual(func: Any, state: State, /, *args: Any, **kwargs: Any) -> Any:
+    """Inside a mode, the operators that a kernel calls would ignore autocast, and that a tensor is conjugated."""
+    conjugating, negating = _set_excluded(DispatchKey.Conjugate, False), _set_excluded(DispatchKey.Negative, False)
+    with conjugating, negating, autocasting(state.autocast):
+        return func(*args, **kwargs)
 
 
 def _random_state(given: Arguments) -> tuple[Any, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import mmap
 import sys
 from bisect import bisect
 from contextlib import suppress
@@ -16,27 +15,17 @@ import torch
 from graphlab.dialects.aten.tensors import Tensor, address_of, allocate, have_same_bits
 from graphlab.frontend.pytorch.extents import Extent
 
-_HUGE_PAGE = 1 << 21
-FRESH_BYTES = 1 << 25
-"""From this size, ``malloc`` always asks for fresh pages. Below it, it has memory that the step has just freed."""
+_WORD, _PARALLEL_BYTES = 8, 1 << 20
 _memcmp = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
     ("memcmp", ctypes.cdll.msvcrt if sys.platform == "win32" else ctypes.CDLL(None))
 )
-"""It is several times as fast as ``torch.equal``."""
+"""It costs far less to call than ``torch.equal``, which is faster on many words because it has threads."""
 
 
 def copy_of(tensor: Tensor) -> Tensor:
-    """With the same strides, if it is dense. A large one gets huge pages, since page faults cost more than copying."""
+    """With the same strides, if it is dense."""
     layout = (extent := Extent.of(tensor)).layout
-    if not (extent.is_dense and tensor.is_cpu and tensor.nbytes >= FRESH_BYTES and hasattr(mmap, "MADV_HUGEPAGE")):
-        return allocate(layout).copy_(tensor) if extent.is_dense and layout.misalignment else tensor.clone()
-    size = layout.misalignment + tensor.nbytes
-    pages = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE)
-    start = -address_of(torch.frombuffer(pages, dtype=torch.uint8)) % _HUGE_PAGE
-    with suppress(OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE, start, size - size % _HUGE_PAGE)
-    flat = torch.frombuffer(pages, dtype=tensor.dtype, count=tensor.numel(), offset=start + layout.misalignment)
-    return flat.as_strided(layout.shape, layout.strides).copy_(tensor)
+    return allocate(layout).copy_(tensor) if extent.is_dense and layout.misalignment else tensor.clone()
 
 
 def sharing(tensor: Tensor) -> Tensor:
@@ -58,9 +47,13 @@ def has_cuda_graphs() -> bool:
 
 def holds_bits(memory: Any, address: int, extent: Extent, copy: Tensor) -> bool:
     """Whether that part of the storage, which lies at ``address``, is just like ``copy``."""
-    if extent.layout.device == "cpu" and extent.is_dense and extent.layout[:4] == Extent.of(copy).layout[:4]:
-        return not _memcmp(address + extent.start, address_of(copy), extent.stop - extent.start)
-    return have_same_bits(extent.on(memory), copy)
+    if not (extent.layout.device == "cpu" and extent.is_dense and extent.layout[:4] == Extent.of(copy).layout[:4]):
+        return have_same_bits(extent.on(memory), copy)
+    size, addresses = extent.stop - extent.start, (address + extent.start, address_of(copy))
+    if size < _PARALLEL_BYTES or size % _WORD:
+        return not _memcmp(*addresses, size)
+    buffers = ((ctypes.c_char * size).from_address(each) for each in addresses)
+    return bool(torch.equal(*(torch.frombuffer(each, dtype=torch.int64) for each in buffers)))
 
 
 class MappedFiles:

@@ -91,7 +91,7 @@ def test_an_optimizer_that_is_such_a_kernel(raw, size):
     assert_same_bits(gl.run(step.graph), [loss, layer.weight])
 
 
-@pytest.mark.parametrize(("size", "place"), [(8, 0), (20_001, 0), (20_001, 20_000)])
+@pytest.mark.parametrize(("size", "place"), [(8, 0), (20_001, 0), (20_001, 20_000), (300_000, 299_999)])
 def test_an_unseen_write_to_a_weight_that_is_mapped_from_a_file_is_refused(size, place, tmp_path):
     torch.save(torch.rand(size), tmp_path / "weight.pt")
     weight = nn.Parameter(torch.load(tmp_path / "weight.pt", mmap=True))
