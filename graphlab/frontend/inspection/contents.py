@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from functools import partial
 from typing import Any
+
+
+def stored_items(mapping: dict[Any, Any]) -> dict[Any, Any]:
+    """Without calling a subclass's own methods, which may load what it lists."""
+    return dict(OrderedDict.items(mapping) if isinstance(mapping, OrderedDict) else dict.items(mapping))
 
 
 class Contents:
@@ -21,7 +26,7 @@ class Contents:
 
     @staticmethod
     def of_items(thing: Any) -> Contents:
-        return Contents(thing, lambda: dict(thing if isinstance(thing, dict) else enumerate(thing)))
+        return Contents(thing, lambda: stored_items(thing) if isinstance(thing, dict) else dict(enumerate(thing)))
 
     @staticmethod
     def of_names(thing: Any, space: Mapping[str, Any], names: Set[str]) -> Contents:

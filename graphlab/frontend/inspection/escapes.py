@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from math import inf
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -32,6 +33,8 @@ _CHOOSING = ("max", "min", "next", "sorted", ".choice", ".get", ".pop")
 _MUTATORS = (".add", ".append", ".extend", ".insert", ".pop", ".send", ".setdefault", ".update")
 IN_LIBRARY = "a library's code"
 """Stands for the spans that are not read."""
+_MOST_OF_A_LIBRARY = 200
+"""A value that a library reads is lost if it could reach more functions than this, as in a trainer's loop."""
 
 
 def frames_up_to(frame: FrameType, home: FrameType | None) -> list[FrameType]:
@@ -109,7 +112,10 @@ class Fate:
             roots += [(x, variables[x]) for x in code.co_cellvars if x in variables]
             self._inner += inner
             mentioned |= names
-        return Reach(roots, mentioned, self._package)
+        most = _MOST_OF_A_LIBRARY if self._sites[0][0].co_filename.startswith(INSTALLED) else inf
+        reach = Reach(roots, mentioned, self._package, most)
+        self.is_lost |= (is_too_large := len(reach.functions) > most)
+        return Reach(()) if is_too_large else reach
 
     def _things(self, homes: Iterable[str]) -> list[Any]:
         return [thing for home in homes for thing in self._reach.named.get(home, {}).values()]

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Set
 from enum import Enum
 from functools import cached_property, partial
 from itertools import pairwise
+from math import inf
 from numbers import Number
 from pathlib import PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -22,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from graphlab.frontend.base.sites import INSTALLED, instructions_of
-from graphlab.frontend.inspection.contents import Contents
+from graphlab.frontend.inspection.contents import Contents, stored_items
 
 REFLECTIVE = frozenset({"__dict__", "asdict", "attrgetter", "getattr", "setattr", "vars"})
 EVERY_PACKAGE = "*"
@@ -69,9 +70,11 @@ class Reach:
     with a dot. Items, and special methods such as ``__call__``, go by the name of what holds them.
     """
 
-    def __init__(self, roots: Iterable[tuple[str, Any]], mentioned: Iterable[str] = (), package: str = "") -> None:
+    def __init__(
+        self, roots: Iterable[tuple[str, Any]], mentioned: Iterable[str] = (), package: str = "", most: float = inf
+    ) -> None:
         """``package`` counts as the user's even if it is installed. With ``EVERY_PACKAGE`` all but a few do, and the
-        walk ends at the first thing that cannot be watched."""
+        walk ends at the first thing that cannot be watched. It also ends once it has more than ``most`` functions."""
         self.mentioned, self._package, roots, count = set(mentioned), package.partition(".")[0], list(roots), -1
         self._assigned: set[str] = set()
         while count < len(self.mentioned):
@@ -88,6 +91,8 @@ class Reach:
                 if not issubclass(type(thing), _INERT) and id(thing) not in self.named[name]:
                     self.named[name][id(thing)] = thing
                     waiting += self._parts(name, thing)
+                if len(self.functions) > most:
+                    return
 
     def is_used_only_for(self, thing: Any, attributes: Set[str]) -> bool:
         """Whether the code takes one of these attributes wherever it reads a name that ``thing`` goes by."""
@@ -178,9 +183,10 @@ class Reach:
     def _items(self, name: str, thing: Any) -> Iterable[tuple[str, Any]]:
         if not isinstance(thing, _CONTAINERS):
             return ()
-        items = [*thing, *thing.values()] if isinstance(thing, dict) else list(thing)
+        held = stored_items(thing) if isinstance(thing, dict) else None
+        items = list(thing) if held is None else [*held, *held.values()]
         kinds = {kind for kind in set(map(type, items)) if not issubclass(kind, _INERT)}
-        if len(thing) > _DATA_SET and kinds:
+        if len(items if held is None else held) > _DATA_SET and kinds:
             self.unknowable.append(name.lstrip(".:"))
             items = [*items[:_SAMPLE], *items[-_SAMPLE:]]
         elif not isinstance(thing, tuple | frozenset):
