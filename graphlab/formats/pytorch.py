@@ -26,7 +26,7 @@ from graphlab.formats.dynamic_axes import Axes as Axes
 from graphlab.formats.dynamic_axes import read_dynamic_axes
 from graphlab.formats.onnx.reader import read_model
 from graphlab.formats.pytorch_limits import limits_of
-from graphlab.formats.pytorch_state import WeightWrites, held_by, restored
+from graphlab.formats.pytorch_state import WeightWrites, eagerly, held_by, restored
 from graphlab.ir.errors import InputError, UnsupportedError
 from graphlab.ir.graph import Graph
 from graphlab.ir.origins import lineage
@@ -111,7 +111,7 @@ class ModuleCall:
                 [x.detach().clone() for x in self.examples.values()],
                 WeightWrites(self.module.parameters()),
             )
-            with self.undisturbed(), torch.no_grad(), contextlib.suppress(Exception), writes:
+            with self.undisturbed(), torch.no_grad(), contextlib.suppress(Exception), eagerly(), writes:
                 self.apply(self.module, tensors)
             self._written = writes.written
 

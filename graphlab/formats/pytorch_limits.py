@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from graphlab.formats.pytorch_state import eagerly
 from graphlab.passes.pytorch_modes import NO_GRADIENT, NO_TRAINING
 
 if TYPE_CHECKING:
@@ -107,7 +108,7 @@ def _probe(call: ModuleCall, training: bool) -> tuple[list[tuple[str, list[Any]]
             for weight in _floats(list(call.module.parameters())):
                 stack.callback(weight.requires_grad_, weight.requires_grad)
                 weight.requires_grad_()
-            with _Calls() as calls, _Cuts() as cuts:
+            with eagerly(), _Calls() as calls, _Cuts() as cuts:
                 results = call.apply(call.module, tensors)
         except Exception:
             return [], "fails with gradients on"

@@ -41,6 +41,11 @@ def restored(things: Iterable[Any], is_written: Callable[[Any], bool]) -> Iterat
         yield
 
 
+def eagerly() -> Any:
+    """Use it around a dispatch mode, under which ``torch.compile`` would give up the code that it meets for good."""
+    return torch.compiler.set_stance("force_eager")
+
+
 def _memory(tensor: Any) -> int | None:
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
     return tensor.untyped_storage()._cdata if is_plain else None

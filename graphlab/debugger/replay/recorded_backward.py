@@ -49,7 +49,10 @@ def recorded_gradient(execution: Execution, value: Value) -> Held:
     link = gradient_link(value)
     found = link and next((x for each in graph.nodes if each.name == link[0] for x in each.outputs[link[1] :]), None)
     if not (link and found):
-        error = InputError(f"PyTorch computed no gradient for {value.name!r} while it was recorded")
+        error = InputError(
+            f"the recording has no gradient for {value.name!r}. PyTorch computed none, or it is sparse, or shared with "
+            "another weight, or the block made this weight"
+        )
         raise error.at(node) if node else error
     held, (offset, strides) = execution.value(found), link[2:]
     assert found.producer is not None

@@ -72,7 +72,7 @@ class _Assembly:
         self.finals, self.originals = self._finals(), originals(self.steps)
         self.links = {first: log.gradients[x] for x, first in self.originals.items() if x in log.gradients}
         self.links |= log.gradients
-        self.gradients = {y.owner: (x, at, y.layout) for x in self.finals for at, y in x.state if y.layout}
+        self.gradients = {x.label.owner: x for x in self.finals if x.label and x.label.role == "gradient"}
 
     def _path(self, root: Root | None, path: str) -> str:
         return path if root is None or root is self.main else f"{root.name}.{path}".rstrip(".")
@@ -196,21 +196,33 @@ class _Assembly:
         """A parameter's is what the step left in its ``grad``."""
         found = self.links.get(version)
         if version.kept and (final := self.gradients.get((version.history, version.start))):
-            found = (*final, version.layout) if final[2].shape == version.layout.shape else None
+            found = (final, 0, final.layout, version.layout) if final.layout.shape == version.layout.shape else None
         if not found or found[0] not in self.values or not (node := self.values[found[0]].producer):
             return ""
         strides = strides_as(version.layout, found[3], found[2])
         return "" if strides is None else json.dumps([node.name, self.values[found[0]].index, found[1], strides])
 
+    def _went_on(self) -> set[tuple[Version, str]]:
+        """What was read in each phase, but not only to decide a branch, as a generation's tokens are."""
+        found, deciding = set[tuple[Version, str]](), set[Version]()
+        for step in reversed(self.steps):
+            phase, outputs = step.place.phase, step.outputs
+            is_held = any(x.label or x in self.log.taken or x in self.log.losses for x in outputs)
+            if is_held or any(x not in deciding or (x, phase) in found for x in outputs):
+                found.update((version, phase) for version in step.inputs)
+            else:
+                deciding.update(step.inputs)
+        return found
+
     def _left_over(self) -> list[Value]:
         """The losses and other results that nothing went on from; then the gradients, and the new parameters."""
         consumed = {(version, step.place.phase) for step in self.steps if step.outputs for version in step.inputs}
         tested = {version for step in self.steps if not step.outputs for version in step.inputs}
-        ends, named = [], []
+        ends, named, went_on = [], [], self._went_on()
         for step in self.steps:
             is_used = any((version, step.place.phase) in consumed for version in step.outputs)
             for version in (x for x in step.outputs if x.label or step.place.phase != "optimizer"):
-                label, is_end = version.label, (version, step.place.phase) not in consumed
+                label, is_end = version.label, (version, step.place.phase) not in went_on
                 if version in self.finals or (label and label.role) or version.replaced_by is not None:
                     continue
                 if label and (is_end or not version.layout.shape):

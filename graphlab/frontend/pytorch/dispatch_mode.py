@@ -14,9 +14,9 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from graphlab.dialects.aten.tensors import Tensor, unobserved
-from graphlab.frontend.pytorch import calls, readings, running
+from graphlab.frontend.pytorch import calls, compiling, readings, running
 from graphlab.frontend.pytorch.arguments import Arguments, Results
-from graphlab.frontend.pytorch.gradients import Gradients, copy_lying_alike
+from graphlab.frontend.pytorch.gradients import Gradients
 from graphlab.frontend.pytorch.log import Step
 from graphlab.frontend.pytorch.memory import Followed, Memory, unshare
 from graphlab.frontend.pytorch.names import Names
@@ -26,7 +26,6 @@ from graphlab.frontend.pytorch.schemas import Schema, schema_of, written_by
 from graphlab.frontend.pytorch.snapshots import is_on_side_stream
 
 _RESHAPING, _PRODUCTS = ("view", "_unsafe_view"), ("mm", "addmm", "bmm")
-_DETACH = torch.ops.aten.detach.default
 
 
 class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
@@ -43,12 +42,19 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         self._lock = threading.RLock()
         """Autograd has a thread for each GPU."""
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """What little is compiled during a recording runs PyTorch's own kernels. See ``compiling.py``."""
+        return True
+
     def settle(self) -> None:
         if self.log.steps:
             with unobserved():
                 self.names.settle([self.outermost])
 
     def __torch_dispatch__(self, func: Any, types: Sequence[type], args: Any = (), kwargs: Any = None) -> Any:
+        if compiling.is_tracing():
+            return func(*args, **(kwargs or {}))
         if isinstance(func, torch._ops.HigherOrderOperator):
             return self._higher_order(func, args, kwargs or {})
         kwargs, schema = kwargs or {}, schema_of(func)
@@ -62,8 +68,6 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         if schema.is_ignored or (schema.is_guard and readings.reading.is_under_way):
             return func(*args, **kwargs)
         with self._lock:
-            if func is _DETACH and self.gradients.would_keep_a_part(args[0]) and not self.places.stack().site:
-                func, schema = copy_lying_alike, schema_of(torch.ops.aten.clone.default)
             return self._record(func, schema, args, kwargs)
 
     def _record(self, func: Any, schema: Schema, args: Any, kwargs: Any) -> Any:
@@ -81,7 +85,8 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             if given.written or not schema.is_aten:
                 given = self._afterwards(schema, given)
             made = self._log(schema, given, returned, state)
-            self._note_gradient(schema, stack, given, returned)
+            if schema.name == "ones_like" and "seed" in stack.marks:
+                self._note_losses(given)
             if not schema.is_view:
                 self.outside.watch(given.followed + made)
         return returned
@@ -213,18 +218,16 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         if region and [region.version] == last.outputs and region.version.layout == last.call.results[0].layout:
             self.memory.reshape(view)
 
-    def _note_gradient(self, schema: Schema, stack: Stack, given: Arguments, returned: Any) -> None:
-        if schema.name == "ones_like" and "seed" in stack.marks:
-            for loss in given.followed:
-                if region := loss.region:
-                    self.log.losses.append(region.version)
-                    self.gradients.watch(loss)
-        if stack.site is None and self.log.place.phase == "backward" and isinstance(returned, torch.Tensor):
-            variable = getattr(torch._C._current_autograd_node(), "variable", None)
-            gradient = self.memory.follow(returned) if isinstance(variable, torch.Tensor) else None
-            if gradient and variable is not None and returned.shape == variable.shape:
-                self.memory.reshape(gradient)
-                self.memory.label_gradient(returned, variable)
+    def _note_losses(self, given: Arguments) -> None:
+        for loss in given.followed:
+            if region := loss.region:
+                self.log.losses.append(region.version)
+                self.gradients.watch(loss)
+
+    def accumulated(self, weight: Tensor, *gradients: object) -> None:
+        """Autograd has left a gradient in the weight's ``grad``."""
+        with self._lock, unobserved():
+            self.names.gradient(weight)
 
     def took(self, tensor: Tensor, frame: FrameType, method: str) -> None:
         """Python has taken a tensor's values, or its address."""

@@ -6,11 +6,13 @@ PyTorch's stack, and a spare dispatch key puts it back for each call that the fo
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial, wraps
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 from torch._C import DispatchKey, DispatchKeySet
 
 from graphlab.frontend.pytorch import patches
@@ -20,7 +22,7 @@ _OPERATORS = (
     *("matmul", "cross_entropy_loss", "cumprod_backward"),
     *("linalg_eigvals", "linalg_eigvalsh", "linalg_svdvals", "linalg_matrix_rank"),
 )
-_GRADIENTS = {
+GRADIENTS = {
     *("MaxBackward1", "MinBackward1", "MedianBackward0", "NanmedianBackward0", "MaskedFillBackward1"),
     *("ProdBackward0", "ProdBackward1", "LinalgDetBackward0", "LinalgHouseholderProductBackward0", "OrmqrBackward0"),
 }
@@ -37,7 +39,8 @@ _HIDDEN = "graphlab's hidden modes"
 def keep() -> None:
     """One of the ``patches``."""
     _spare_key()
-    patches.wrap(torch.autograd, "_engine_run_backward", _with_usual_gradients)
+    # A gradient's formula may set off a checkpoint's forward pass, which can be any code at all.
+    patches.wrap(torch.utils.checkpoint, "_recomputation_hook", _shown_inside)
     library = torch.library.Library("aten", "IMPL")
     patches.undoing.append(library._destroy)
     for operator, kernel in _kernels():
@@ -63,10 +66,11 @@ def _spare_key() -> Any:
     return library
 
 
-def _can_hide() -> bool:
-    """Under any other mode or transform, PyTorch takes its other formulas even if nothing is recorded."""
+def _can_hide(arguments: Iterable[Any]) -> bool:
+    """Another mode, transform or kind of tensor makes PyTorch take its other formulas even if nothing is recorded."""
     is_alone = 0 < len(patches.recording_modes()) == torch._C._len_torch_dispatch_stack()
-    return is_alone and not torch._C._are_functorch_transforms_active()
+    is_plain = is_alone and not torch._C._are_functorch_transforms_active()
+    return is_plain and all(is_followed(x) for x in arguments if isinstance(x, torch.Tensor))
 
 
 def _hide(count: int) -> None:
@@ -82,20 +86,25 @@ def _show() -> int:
     return len(modes)
 
 
-@torch._disable_dynamo  # type: ignore[untyped-decorator]
-def _recorded_call(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+@contextmanager
+def _shown() -> Iterator[None]:
     count = _show()
     try:
-        return operator(*args, **kwargs)
+        yield
     finally:
         _hide(count)
 
 
 @torch._disable_dynamo  # type: ignore[untyped-decorator]
+def _recorded_call(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with _shown():
+        return operator(*args, **kwargs)
+
+
+@torch._disable_dynamo  # type: ignore[untyped-decorator]
 def _usual_operator(name: str, operator: Any, unpatched: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     would_differ = name in _OPERATORS or torch._C._is_any_autocast_enabled()
-    tensors = (x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor))
-    if not (would_differ and _can_hide() and all(map(is_followed, tensors))):
+    if not (would_differ and _can_hide((*args, *kwargs.values()))):
         return unpatched.call_boxed(keys, *args, **kwargs)
     _hide(torch._C._len_torch_dispatch_stack())
     try:
@@ -104,30 +113,16 @@ def _usual_operator(name: str, operator: Any, unpatched: Any, keys: Any, /, *arg
         _show()
 
 
-def _before_gradient(gradients: object) -> None:
-    if _can_hide():
+def before_gradient(gradients: Sequence[Any]) -> None:
+    """A hook for the nodes in ``GRADIENTS``. A batched gradient has no storage, and changes no formula."""
+    if _can_hide(x for x in gradients if x is not None and torch._C._has_storage(x)):
         _hide(torch._C._len_torch_dispatch_stack())
 
 
-def _with_usual_gradients(run_backward: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(run_backward)
-    def run(roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-        nodes = _nodes_behind(roots) if _can_hide() else ()
-        hooks = [node.register_prehook(_before_gradient) for node in nodes if node.name() in _GRADIENTS]
-        try:
-            return run_backward(roots, *args, **kwargs)
-        finally:
-            for hook in hooks:
-                hook.remove()
+def _shown_inside(manager: Callable[..., Any]) -> Callable[..., Any]:
+    @contextmanager
+    def shown(*args: Any, **kwargs: Any) -> Iterator[None]:
+        with _shown() if torch._C._is_key_in_tls(_HIDDEN) else nullcontext(), manager(*args, **kwargs):
+            yield
 
-    return run
-
-
-def _nodes_behind(roots: Sequence[Any]) -> Iterator[Any]:
-    waiting = [root.node if isinstance(root, torch.autograd.graph.GradientEdge) else root.grad_fn for root in roots]
-    seen = {None}
-    while waiting:
-        if (node := waiting.pop()) not in seen:
-            seen.add(node)
-            waiting += [following for following, _ in node.next_functions]
-            yield node
+    return shown

@@ -7,11 +7,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.lib.stride_tricks import as_strided
 
 from graphlab.dialects.aten.calls import Layout
-from graphlab.dialects.aten.tensors import Tensor, allocate, layout_of, unobserved
+from graphlab.dialects.aten.tensors import Tensor, unobserved
 from graphlab.frontend.pytorch.log import Version
 from graphlab.frontend.pytorch.memory import Followed, Memory
 
@@ -44,27 +43,9 @@ class Gradients:
                 layout,
             )
 
-    def would_keep_a_part(self, gradient: Tensor) -> bool:
-        """Whether autograd is about to leave a slice of a larger tensor in a weight's ``grad``, as after ``cat``.
-
-        It gets a copy instead, as it often makes itself, so that each weight's gradient is a value of its own.
-        """
-        weight = getattr(torch._C._current_autograd_node(), "variable", None)
-        if not isinstance(weight, torch.Tensor):
-            return False
-        with unobserved():
-            found = self.memory.follow(gradient) if weight.grad is None else None
-            region = found.region if found and found.extent.is_dense else None
-            return bool(found and region and not region.extent.is_filled_by(found.extent))
-
     def close(self) -> None:
         while self._hooks:
             self._hooks.popitem()[1].remove()
-
-
-def copy_lying_alike(tensor: Tensor) -> Tensor:
-    with unobserved():
-        return allocate(layout_of(tensor)).copy_(tensor)
 
 
 def strides_as(value: Layout, tensor: Layout, gradient: Layout) -> Sequence[int] | None:

@@ -29,8 +29,6 @@ class Label:
     role: str = ""
     root: Root | None = None
     owner: tuple[History, int] | None = None
-    layout: Layout | None = None
-    """Of a gradient."""
 
 
 @dataclass(eq=False, slots=True)
@@ -129,6 +127,13 @@ class Log:
     gradients: dict[Version, tuple[Version, int, Layout, Layout]] = field(default_factory=dict)
     """The version that holds each one's gradient, at what offset and in what layout; and the tensor's own layout."""
     notes: dict[str, None] = field(default_factory=dict)
+
+    def cut(self, whole: Version, part: Version) -> None:
+        """Record that ``part`` is a slice of ``whole``, and holds its memory from now on."""
+        operands = {"self": Window(0, part.start - whole.start, part.layout)}
+        call = Call("default", (), operands, (Result(0, part.layout, part.layout),))
+        self.steps.append(Step(aten_operator("clone"), {}, call, [whole], [part], self.place))
+        whole.replaced_by = len(self.steps)
 
     def overlay(self, whole: Version, part: Version, result: Version) -> None:
         """Record that ``result`` is ``whole`` with ``part`` written into it."""

@@ -52,10 +52,12 @@ class Storage:
 
 @dataclass(eq=False, slots=True)
 class Region:
-    """Regions of one storage overlap only as long as none of them has been written to."""
+    """Regions of one storage overlap only as long as none of them has been written to, but for those that were cut."""
 
     extent: Extent
     version: Version
+    cut: Version | None = None
+    """Its first version, if that was cut out of another region. That one is brought up to date only if it is read."""
     mirror: Tensor = None
     mirrored: Version | None = None
     """The version that ``mirror`` is a copy of. See ``outside.py``."""
@@ -97,9 +99,9 @@ def _open_memories() -> list[Memory]:
 
 
 def is_followed(tensor: Tensor) -> bool:
-    """Whether it is an ordinary dense tensor, and not sparse, nested, quantized or without data."""
+    """Whether it is an ordinary dense tensor, and not sparse, nested, quantized, batched or without data."""
     return (
-        tensor.layout is torch.strided
+        torch._C._has_storage(tensor)
         and tensor.dtype in DTYPE_NAMES
         and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         and not (tensor.is_nested or tensor.is_meta or tensor._is_zerotensor())
@@ -130,7 +132,8 @@ class Memory:
 
     def free(self, key: int) -> None:
         _, storage = self._storages.pop(key)
-        storage.history.freed_after = len(self.log.steps) if self.is_open else None
+        for history in (storage.history, *(region.cut.history for region in storage.regions if region.cut)):
+            history.freed_after = len(self.log.steps) if self.is_open else None
         self.freed += [(len(self.log.steps), region.version) for region in storage.regions if self.is_open]
         if storage.shadow is not None and self.log.place.phase != "forward" and not _shared_leaves(storage):
             self.spares.offer(storage.shadow)
@@ -163,14 +166,23 @@ class Memory:
             if start not in labels or (label.role and not (labels[start].role and labels[start].text)):
                 labels[start] = label
 
-    def label_gradient(self, gradient: Tensor, weight: Tensor) -> None:
-        if is_followed(gradient):
-            self.label(gradient, Label("grad", "gradient", owner=self.owner(weight), layout=Extent.of(gradient).layout))
-
     def owner(self, tensor: Tensor) -> tuple[History, int] | None:
         if not is_followed(tensor):
             return None
-        return self._storage(tensor.untyped_storage()).history, tensor.storage_offset() * tensor.itemsize
+        storage, start = self._storage(tensor.untyped_storage()), tensor.storage_offset() * tensor.itemsize
+        apart = (x.version.history for x in storage.regions if x.cut and x.extent.start == start)
+        return next(apart, storage.history), start
+
+    def set_apart(self, part: Followed) -> None:
+        """Make a computed tensor a value of its own. Autograd leaves slices in the ``grad``s of joined weights."""
+        region, extent = part.region, part.extent
+        if not region or region.version.kept or extent.is_empty or not extent.is_dense:
+            return
+        if region.extent.is_filled_by(extent):
+            self.reshape(part)
+        else:
+            self.log.cut(region.version, version := Version(extent.layout, extent.start, History()))
+            part.storage.regions.insert(0, Region(extent, version, cut=version))
 
     def reshape(self, view: Followed) -> None:
         """Give a computed value the shape of a view of all of it."""
@@ -217,9 +229,11 @@ class Memory:
             wholes = (x for x in storage.wholes if x.contains(extent) and x.stop <= memory.nbytes())
             whole = next((x for x in wholes if x.stop - x.start <= most or is_state(storage.history, x)), None)
             region = self._leaf(storage, memory, whole or extent.without_repeats())
-        if (is_new or to_write) and len(storage.regions) > 1:
-            others = [other for other in storage.regions if other is not region and other.extent.meets(region.extent)]
-            if others and (to_write or any(other.version.kept is None for other in others)):
+        if len(storage.regions) > 1:
+            others = [x for x in storage.regions if x is not region and x.extent.meets(region.extent)]
+            others = [x for x in others if x.cut or not region.cut]
+            is_outdated = any(x.cut and x.cut is not x.version and x.extent.meets(extent) for x in others)
+            if is_outdated or (others and (to_write or (is_new and any(x.version.kept is None for x in others)))):
                 region = self._merged(storage, memory, region)
         return region
 
@@ -264,7 +278,8 @@ class Memory:
         storage.regions = [other for other in storage.regions if other not in parts]
         layout = Layout(dtype, (count,), (1,), first.layout.device, first.layout.misalignment)
         whole = self._leaf(storage, memory, Extent(first.start, layout))
-        for part in parts:  # A new leaf comes first: it has what the others hold, but not from them.
+        # A new leaf comes first: it has what the others hold, but not from them. What was cut out comes last.
+        for part in sorted(parts, key=lambda part: (bool(part.cut), part.cut not in (None, part.version))):
             before, whole.version = whole.version, Version(layout, first.start, storage.history)
             self.log.overlay(before, part.version, whole.version)
         return whole

@@ -55,6 +55,7 @@ class Names:
     def __init__(self, memory: Memory) -> None:
         self.memory = memory
         self._modules: dict[int, tuple[Any, Root, str]] = {}
+        self._state: dict[int, tuple[Tensor, Label]] = {}
         self._optimizers: dict[int, Any] = {}
 
     def path(self, modules: Sequence[Any], frames: Sequence[FrameType]) -> tuple[Root, str]:
@@ -93,12 +94,16 @@ class Names:
         for role, named in (("parameter", whole.named_parameters), ("buffer", whole.named_buffers)):
             for name, tensor in named(prefix=prefix):
                 if not torch.nn.parameter.is_lazy(tensor):
-                    self.memory.label(tensor, Label(_as_written(name), role, root))
-                    self._label_gradient(tensor)
+                    self._state[id(tensor)] = tensor, Label(_as_written(name), role, root)
+                    self.gradient(tensor)
 
-    def _label_gradient(self, tensor: Tensor) -> None:
-        if tensor.is_leaf and tensor.grad is not None:
-            self.memory.label_gradient(tensor.grad, tensor)
+    def gradient(self, weight: Tensor) -> None:
+        """Name a weight's gradient, and the weight, which an assignment to its ``data`` may have moved."""
+        if known := self._state.get(id(weight)):
+            self.memory.label(*known)
+        if weight.is_leaf and weight.grad is not None and (found := self.memory.follow(weight.grad)):
+            self.memory.set_apart(found)
+            self.memory.label(found.tensor, Label("grad", "gradient", owner=self.memory.owner(weight)))
 
     def outsider(self, found: Followed, frames: Sequence[FrameType]) -> None:
         """Name a tensor that the recording meets for the first time."""
@@ -120,7 +125,7 @@ class Names:
 
     def _label_optimizer(self, optimizer: Any) -> None:
         for parameter in _parameters(optimizer):
-            self._label_gradient(parameter)
+            self.gradient(parameter)
             state = optimizer.state.get(parameter)
             for key, tensor in state.items() if isinstance(state, dict) else ():
                 if isinstance(tensor, torch.Tensor):

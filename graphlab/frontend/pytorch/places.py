@@ -17,7 +17,7 @@ from graphlab.frontend.pytorch.log import Place
 from graphlab.frontend.pytorch.names import Names, locals_of
 
 TORCH = os.path.dirname(torch.__file__) + os.sep
-_HIDDEN = (*LIBRARIES, TORCH, "<frozen")
+_HIDDEN = (*LIBRARIES, TORCH, "<frozen", "<eval_with_key>")
 _MARKED = {
     "module": torch.nn.Module._call_impl.__code__,
     "function": torch.autograd.Function.apply.__func__.__code__,

@@ -9,7 +9,7 @@ import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from graphlab.dialects.aten.tensors import Tensor, unobserved
-from graphlab.frontend.pytorch import calls, formulas, patches, readings
+from graphlab.frontend.pytorch import calls, compiling, engine, formulas, patches, readings
 from graphlab.frontend.pytorch.assembly import assemble
 from graphlab.frontend.pytorch.dispatch_mode import RecordingMode
 from graphlab.frontend.pytorch.log import Label, Log, Step, Version
@@ -46,7 +46,7 @@ class Recorder:
     def start(self, home: FrameType) -> None:
         self._mode, self.memory.is_open = RecordingMode(self.memory, home), True
         readings.mend_resizing()
-        patches.apply(self._mode, (readings.listen, formulas.keep))
+        patches.apply(self._mode, (readings.listen, formulas.keep, engine.hook_nodes, compiling.run_eagerly))
         self._mode.__enter__()
 
     def stop(self, error: BaseException | None = None) -> None:
@@ -58,11 +58,11 @@ class Recorder:
             mode.gradients.close()
             with unobserved():
                 mode.outside.close()
+            mode.settle()
             failure, mode.failure, self.log.has_failed = mode.failure, None, error is not None
             if failure and failure[0] is error:
                 self.log.failure = failure[1]
                 self.log.steps.append(failure[1])
-            mode.settle()
             self.memory.close()
 
     def choose(self, tensors: Sequence[Tensor] | None) -> None:

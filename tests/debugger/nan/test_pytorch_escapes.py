@@ -22,7 +22,7 @@ def asserted(x):
     [
         lambda x: torch.multinomial(spoiled(x), 1),
         lambda x: nn.functional.binary_cross_entropy(spoiled(x), x),
-        lambda x: torch.distributions.Normal(spoiled(x), 1.0),
+        lambda x: torch.distributions.Normal(spoiled(x), 1.0, validate_args=True),
         lambda x: torch.linalg.cholesky(spoiled(x).diag()),
         asserted,
     ],

@@ -3,7 +3,9 @@
 import gc
 import subprocess
 import sys
+import sysconfig
 import weakref
+from contextlib import nullcontext
 from itertools import groupby
 
 import numpy as np
@@ -79,12 +81,49 @@ def test_weights_that_are_joined_each_have_their_own_gradient():
     assert_same_bits([debugger.value("k.new")], [before])
 
 
-def test_a_hook_can_still_change_such_a_gradient_in_place():
-    model = Joined()
-    model.k.register_hook(lambda gradient: (gradient.detach().zero_(), None)[1])
-    with gl.record():
-        model(torch.randn(5, 3)).backward()
-    assert model.q.grad.all() and not model.k.grad.any()
+def test_their_gradients_can_be_clipped_and_then_read_together():
+    def clipped(x):
+        model.zero_grad()
+        model(x).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        return [model.q.grad, model.k.grad, model.q.grad.as_strided((18,), (1,)) * 2]
+
+    model, x, other = Joined(), torch.randn(5, 3), torch.randn(5, 3)
+    with gl.record() as step:
+        step.outputs = clipped(x)
+    assert_same_bits(gl.run(step.graph, {"x": other}), clipped(other))
+
+
+def test_gradients_that_pytorch_leaves_in_one_memory_stay_there():
+    def clipped(around):
+        a, b, c, d = weights = [nn.Parameter(torch.ones(2)) for _ in range(4)]
+        with around() as step:
+            (torch.cat([a, b]) + torch.cat([c, d])).square().sum().backward()
+            nn.utils.clip_grad_norm_(weights, 1)
+        return step, [weight.grad for weight in weights]
+
+    (step, found), (_, expected) = clipped(gl.record), clipped(nullcontext)
+    step.outputs = found
+    assert_same_bits(found + gl.run(step.graph), expected * 2)
+
+
+def test_a_weight_keeps_its_name_when_its_data_is_assigned():
+    model, x = nn.Linear(2, 1, bias=False), torch.ones(2)
+    with gl.record() as step:
+        for _ in range(2):
+            model.zero_grad()
+            model(x).square().sum().backward()
+            model.weight.data = model.weight.data - 0.1 * model.weight.grad
+    assert all(name.startswith(("loss", "weight.")) for name in step.graph.outputs)
+
+
+def test_a_result_is_an_output_even_if_a_branch_looked_at_it():
+    x = torch.arange(4)
+    with gl.record() as step:
+        tokens = x + 1
+        assert not (tokens[-1] == 0).any()
+        torch.arange(3)
+    assert step.graph.outputs == ["tokens"]
 
 
 def test_a_flat_buffer_of_gradients_is_not_taken_for_the_first_of_them():
@@ -94,9 +133,18 @@ def test_a_flat_buffer_of_gradients_is_not_taken_for_the_first_of_them():
         model(x).backward()
         flat.div_(2)
     debugger = gl.debug(step.graph)
-    assert step.graph.outputs == ["loss", "q..k.grad.new"]
-    found = [debugger.value("q..k.grad.new"), debugger.gradient("q"), debugger.gradient("k")]
-    assert_same_bits(found, [flat, model.q.grad, model.k.grad])
+    assert step.graph.outputs == ["loss", "q.grad.new", "k.grad.new"]
+    assert_same_bits([debugger.gradient("q"), debugger.gradient("k")], [model.q.grad, model.k.grad])
+
+
+def test_nor_is_a_flat_buffer_of_weights():
+    model, x, flat = Joined(), torch.randn(5, 3), torch.rand(18)
+    model.q.data, model.k.data = flat[:6].view(2, 3), flat[6:].view(4, 3)
+    with gl.record() as step:
+        model(x)
+        flat.div_(2)
+    assert step.graph.outputs[-1] == "q..k.new"
+    assert_same_bits(gl.run(step.graph)[-1:], [flat])
 
 
 def test_later_changes_do_not_alter_it_and_weights_keep_their_addresses():
@@ -221,3 +269,20 @@ def test_clipping_and_an_update_by_hand_are_the_optimizers_work():
     phases = [phase for phase, _ in groupby(node.phase for node in step.graph.nodes)]
     assert phases == ["forward", "backward", "optimizer"] * 2
     assert_same_bits([gl.debug(step.graph).value("weight.new")], [weight])
+
+
+def test_a_value_that_a_large_library_reads_is_guarded_without_loading_anything():
+    class Lazy(dict):
+        def __iter__(self):
+            raise AssertionError("it was loaded")
+
+        values = keys = __iter__
+
+    source = "def train(x):\n    log.append(x.sum().item())\n    return x.exp() if x.ndim else first(models)\n"
+    source += "def first(models):\n    return " + ", ".join(f"f{number}" for number in range(300)) + "\n"
+    source += "".join(f"def f{number}(): pass\n" for number in range(300))
+    library, x = {"__name__": "trainers", "log": [], "models": Lazy(a=1)}, torch.ones(2)
+    exec(compile(source, f"{sysconfig.get_path('purelib')}/trainers.py", "exec"), library)
+    with gl.record() as step:
+        library["train"](x)
+    assert [node.op for node in step.graph.nodes] == ["sum", "guard", "exp"]

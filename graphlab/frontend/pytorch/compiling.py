@@ -1,0 +1,27 @@
+"""Has compiled code run eagerly while it is recorded. Left alone, ``torch.compile`` would give it up for good."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch._dynamo import eval_frame
+from torch._higher_order_ops.utils import _in_hop_compile
+
+from graphlab.frontend.pytorch import patches
+
+
+def run_eagerly() -> None:
+    """One of the ``patches``."""
+    patches.wrap(eval_frame, "_stance", lambda _: eval_frame.DynamoStance("force_eager"))
+    patches.wrap(eval_frame, "_callback_from_stance", lambda _: _compiler_for)
+
+
+def _compiler_for(callback: Any) -> Any:
+    """``torch.cond`` and flex attention still compile the functions that they are given, to find what those use."""
+    return None if callback and torch._C._len_torch_dispatch_stack() and not _in_hop_compile() else callback
+
+
+def is_tracing() -> bool:
+    """Whether PyTorch is running calls on fake tensors, which compute nothing."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
