@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch._dynamo import eval_frame
+from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch._higher_order_ops.utils import _in_hop_compile
 
 from graphlab.frontend.pytorch import patches
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def run_eagerly() -> None:
@@ -20,6 +24,12 @@ def run_eagerly() -> None:
 def _compiler_for(callback: Any) -> Any:
     """``torch.cond`` and flex attention still compile the functions that they are given, to find what those use."""
     return None if callback and torch._C._len_torch_dispatch_stack() and not _in_hop_compile() else callback
+
+
+def never_compiled(function: F) -> F:
+    """Nor is what it calls. Unlike ``torch.compiler.disable``, this costs nothing on each call."""
+    eval_frame.set_code_exec_strategy(function.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
+    return function
 
 
 def is_tracing() -> bool:

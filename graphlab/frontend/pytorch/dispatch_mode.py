@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Sequence
 from types import FrameType
@@ -18,10 +19,10 @@ from graphlab.frontend.pytorch import calls, compiling, readings, running
 from graphlab.frontend.pytorch.arguments import Arguments, Results
 from graphlab.frontend.pytorch.gradients import Gradients
 from graphlab.frontend.pytorch.log import Step
-from graphlab.frontend.pytorch.memory import Followed, Memory, unshare
+from graphlab.frontend.pytorch.memory import Followed, Memory, is_followed, unshare
 from graphlab.frontend.pytorch.names import Names
 from graphlab.frontend.pytorch.outside import Outside
-from graphlab.frontend.pytorch.places import Places, Stack
+from graphlab.frontend.pytorch.places import Places, Stack, is_autograds_own
 from graphlab.frontend.pytorch.schemas import Schema, schema_of, written_by
 from graphlab.frontend.pytorch.snapshots import is_on_side_stream
 
@@ -47,17 +48,24 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         """What little is compiled during a recording runs PyTorch's own kernels. See ``compiling.py``."""
         return True
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """``never_compiled`` does that for less."""
+        return False
+
     def settle(self) -> None:
         if self.log.steps:
             with unobserved():
                 self.names.settle([self.outermost])
 
+    @compiling.never_compiled
     def __torch_dispatch__(self, func: Any, types: Sequence[type], args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, caller = kwargs or {}, sys._getframe().f_back
         if compiling.is_tracing():
-            return func(*args, **(kwargs or {}))
+            return func(*args, **kwargs)
         if isinstance(func, torch._ops.HigherOrderOperator):
-            return self._higher_order(func, args, kwargs or {})
-        kwargs, schema = kwargs or {}, schema_of(func)
+            return self._higher_order(func, args, kwargs, caller)
+        schema = schema_of(func)
         if types and any(x.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for x in types):  # type: ignore[attr-defined]
             return NotImplemented  # The subclass goes first, and its calls on plain tensors come back here.
         if schema.is_composite:  # Autograd takes these apart, except in inference mode.
@@ -67,14 +75,18 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             return self._on_own_memory(func, args, kwargs)
         if schema.is_ignored or (schema.is_guard and readings.reading.is_under_way):
             return func(*args, **kwargs)
+        is_idle = schema.is_view and is_autograds_own(caller) and self.memory.find(args[0])
+        if is_idle and isinstance(view := func(*args, **kwargs), torch.Tensor) and is_followed(view):
+            self.places.pass_through()  # Such a view of a known value tells nothing else.
+            return view
         with self._lock:
-            return self._record(func, schema, args, kwargs)
+            return self._record(func, schema, args, kwargs, caller)
 
-    def _record(self, func: Any, schema: Schema, args: Any, kwargs: Any) -> Any:
+    def _record(self, func: Any, schema: Schema, args: Any, kwargs: Any, caller: FrameType | None) -> Any:
         values = dict(zip(schema.names, args, strict=False), **kwargs)
         with _DisableTorchDispatch(), DisableTorchFunction():  # ``unobserved`` costs twice as much.
             given = Arguments(self.memory, values, written_by(schema, values))
-            stack = self._locate(given.tensors)
+            stack = self._locate(given.tensors, caller)
             self._prepare(schema, given, stack)
         try:
             returned, state = running.run(func, schema, given, args, kwargs)
@@ -114,7 +126,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
             self.outside.watch(self.memory.follow_all(args))
         return returned
 
-    def _higher_order(self, func: Any, args: Any, kwargs: Any) -> Any:
+    def _higher_order(self, func: Any, args: Any, kwargs: Any, caller: FrameType | None) -> Any:
         """``torch.cond`` is a branch like any other. The others, such as flex attention, run code that is not seen."""
         if func.name() == "cond":
             with self:
@@ -123,15 +135,15 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
         with self._lock, unobserved():
             given = Arguments(self.memory, {"all": pytree.tree_leaves((args, kwargs))})
             made = self.memory.follow_all(pytree.tree_leaves(returned))
-            self._locate(given.tensors)
+            self._locate(given.tensors, caller)
             self.outside.check(given.followed, is_taken=True)
             calls.guard_inputs(self.memory, given)
             calls.keep_results(self.memory, func.name(), made)
             self.outside.watch(given.followed + made)
         return returned
 
-    def _locate(self, tensors: Sequence[Tensor]) -> Stack:
-        stack = self.places.stack()
+    def _locate(self, tensors: Sequence[Tensor], caller: FrameType | None) -> Stack:
+        stack = self.places.stack(caller)
         is_differentiated = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
         self.log.place = self.places.place(stack, is_differentiated)
         if stack.frames and self.outermost is not stack.frames[-1] and self.log.place.phase == "forward":
@@ -227,6 +239,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
     def accumulated(self, weight: Tensor, *gradients: object) -> None:
         """Autograd has left a gradient in the weight's ``grad``."""
         with self._lock, unobserved():
+            self._locate((), sys._getframe().f_back)
             self.names.gradient(weight)
 
     def took(self, tensor: Tensor, frame: FrameType, method: str) -> None:
@@ -236,7 +249,7 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
                 return
             if is_on_side_stream(tensor.device):  # Taking its address may have begun to move it.
                 torch.cuda.default_stream(tensor.device).synchronize()
-            stack, storage = self.places.stack(), taken.storage
+            stack, storage = self.places.stack(frame), taken.storage
             if self.memory.meet(taken):
                 self.names.outsider(taken, stack.frames[::-1])
             self.log.place = self.places.place(stack, False)

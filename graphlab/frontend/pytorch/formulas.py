@@ -16,6 +16,7 @@ import torch.utils.checkpoint
 from torch._C import DispatchKey, DispatchKeySet
 
 from graphlab.frontend.pytorch import patches
+from graphlab.frontend.pytorch.compiling import never_compiled
 from graphlab.frontend.pytorch.memory import is_followed
 
 _OPERATORS = (
@@ -95,13 +96,13 @@ def _shown() -> Iterator[None]:
         _hide(count)
 
 
-@torch._disable_dynamo  # type: ignore[untyped-decorator]
+@never_compiled
 def _recorded_call(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     with _shown():
         return operator(*args, **kwargs)
 
 
-@torch._disable_dynamo  # type: ignore[untyped-decorator]
+@never_compiled
 def _usual_operator(name: str, operator: Any, unpatched: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     would_differ = name in _OPERATORS or torch._C._is_any_autocast_enabled()
     if not (would_differ and _can_hide((*args, *kwargs.values()))):

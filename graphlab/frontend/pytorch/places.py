@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
@@ -42,6 +41,11 @@ def _kind_of(code: CodeType) -> str:
     return _MARKS.get(id(code)) or "checkpoint" * (code.co_filename == _CHECKPOINT)
 
 
+def is_autograds_own(caller: FrameType | None) -> bool:
+    """Whether a call is part of a built-in gradient, and will have none itself. A GPU's thread has no frame."""
+    return (caller is None or caller.f_code is _MARKED["engine"]) and not torch.is_grad_enabled()
+
+
 @dataclass(slots=True)
 class Stack:
     """The first three stop at autograd's engine, if that is running. All are innermost first."""
@@ -65,9 +69,8 @@ class Places:
         """By identity. Holding the code keeps that from being used again."""
         self._latest = {threading.get_ident(): (torch.autograd._get_sequence_nr(), Place())}
 
-    def stack(self) -> Stack:
+    def stack(self, frame: FrameType | None) -> Stack:
         stack, is_inside, kinds, home = Stack(), True, self._kinds, self.home
-        frame: FrameType | None = sys._getframe(1)
         while frame:
             code = frame.f_code
             kind = (kinds.get(id(code)) or kinds.setdefault(id(code), (_kind_of(code), code)))[0]
@@ -92,32 +95,36 @@ class Places:
 
     def place(self, stack: Stack, is_differentiated: bool) -> Place:
         """``is_differentiated`` says whether autograd has made a node for this very call."""
-        place, node, frames = Place(site=stack.site), torch._C._current_autograd_node(), stack.frames[::-1]
-        if stack.modules:
-            module = stack.modules[0]
-            root, path = self.names.path(stack.modules[::-1], frames)
-            place = Place("forward", stack.site, root, path, not module._modules, module.training)
         if stack.optimizer is not None and not (stack.modules or torch.is_grad_enabled() or _is_going_backward(stack)):
-            self.names.optimizer(stack.optimizer, frames)
+            self.names.optimizer(stack.optimizer, stack.frames[::-1])
             place = Place("optimizer", stack.site)
-        elif node is not None:
-            place = self._backward(place, stack, node)
+        elif (node := torch._C._current_autograd_node()) is not None:
+            place = self._backward(stack, node)
         elif "seed" in stack.marks or "engine" in stack.marks:
-            place = place._replace(phase="backward", site=stack.site or _innermost(stack))
+            place = self._own(stack)._replace(phase="backward", site=stack.site or _innermost(stack))
+        else:
+            place = self._own(stack)
         self._number(
             place._replace(site=stack.applied_at) if stack.applied_at else place,
             is_differentiated or bool(stack.applied_at),
         )
         return place
 
-    def _backward(self, own: Place, stack: Stack, node: Any) -> Place:
+    def _own(self, stack: Stack) -> Place:
+        if not stack.modules:
+            return Place(site=stack.site)
+        module, (root, path) = stack.modules[0], self.names.path(stack.modules[::-1], stack.frames[::-1])
+        return Place("forward", stack.site, root, path, not module._modules, module.training)
+
+    def _backward(self, stack: Stack, node: Any) -> Place:
         forward = self._forward.get(node._sequence_nr())
         if forward is None and hasattr(node, "variable"):
             forward = self._latest.get(threading.get_ident(), (0, None))[1]
         forward = forward if forward and forward.site else Place(site=_innermost(stack))
         is_recomputing = stack.is_in_checkpoint
         if stack.modules:  # A checkpoint's forward pass, again.
-            return own._replace(phase="backward", site=own.site or forward.site, is_recomputing=is_recomputing)
+            site = stack.site or forward.site
+            return self._own(stack)._replace(phase="backward", site=site, is_recomputing=is_recomputing)
         site, differentiates = (stack.site, forward.site) if stack.site else (forward.site, None)
         return Place(
             "backward",
@@ -130,6 +137,12 @@ class Places:
             is_recomputing,
         )
 
+    def pass_through(self) -> None:
+        """Autograd made a call that needs no place. If a weight's gradient follows, it belongs where that call does."""
+        node, thread = torch._C._current_autograd_node(), threading.get_ident()
+        if node and thread in self._latest and (forward := self._forward.get(node._sequence_nr())):
+            self._latest[thread] = self._latest[thread][0], forward
+
     def _number(self, place: Place, is_differentiated: bool) -> None:
         """A write through a view gets its nodes only after it has run, so the call before takes those in between."""
         thread, following = threading.get_ident(), torch.autograd._get_sequence_nr()
@@ -141,7 +154,7 @@ class Places:
 
 def _is_going_backward(stack: Stack) -> bool:
     """As in the closure that L-BFGS calls."""
-    return any(mark in ("seed", "engine") for mark in stack.marks[: stack.marks.index("optimizer")])
+    return not {"seed", "engine"}.isdisjoint(stack.marks[: stack.marks.index("optimizer")])
 
 
 def _innermost(stack: Stack) -> Site | None:

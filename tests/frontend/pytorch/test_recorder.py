@@ -81,6 +81,15 @@ def test_weights_that_are_joined_each_have_their_own_gradient():
     assert_same_bits([debugger.value("k.new")], [before])
 
 
+def test_a_gradient_that_is_added_to_has_the_line_that_used_the_weight():
+    weight, x = torch.ones(2, 2, requires_grad=True), torch.ones(2, 2)
+    weight.grad = torch.ones(2, 2)
+    with gl.record() as step:
+        turned = weight.t()
+        (x @ turned).sum().backward()
+    assert step.graph.node("weight.grad.new").source.text == "turned = weight.t()"
+
+
 def test_their_gradients_can_be_clipped_and_then_read_together():
     def clipped(x):
         model.zero_grad()
