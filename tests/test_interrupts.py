@@ -44,6 +44,26 @@ def settings():
     return gc.isenabled(), np.geterr(), threads, ours, type(W), type(np)
 
 
+def interrupted(work, moment):
+    seen = itertools.count()
+
+    def interrupt(frame, event, function):
+        is_leaving = "Recording.__exit__" in frame.f_code.co_qualname  # No ``with`` block can guard its own exit.
+        # No signal comes as an error is thrown into a generator; one raised here would skip its handlers.
+        is_thrown = event == "call" and frame.f_code.co_flags & inspect.CO_GENERATOR and _is_throwing(frame.f_back)
+        if event in ("call", "c_return") and not (is_leaving or is_thrown) and next(seen) == moment:
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(interrupt)
+        work()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        sys.setprofile(None)
+    return next(seen)
+
+
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize(
     "prepare",
@@ -57,31 +77,35 @@ def settings():
 )
 def test_an_interrupt_leaves_nothing_changed(prepare, backend):
     """Python delivers a signal when a function starts, or when one in C returns. Some 150 such moments are tried."""
-
-    def interrupted(moment):
-        seen = itertools.count()
-
-        def interrupt(frame, event, function):
-            is_leaving = "Recording.__exit__" in frame.f_code.co_qualname  # No ``with`` block can guard its own exit.
-            # No signal comes as an error is thrown into a generator; one raised here would skip its handlers.
-            is_thrown = event == "call" and frame.f_code.co_flags & inspect.CO_GENERATOR and _is_throwing(frame.f_back)
-            if event in ("call", "c_return") and not (is_leaving or is_thrown) and next(seen) == moment:
-                raise KeyboardInterrupt
-
-        try:
-            sys.setprofile(interrupt)
-            work()
-        except KeyboardInterrupt:
-            pass
-        finally:
-            sys.setprofile(None)
-        return next(seen)
-
     work = prepare()
     work()
-    before, moments = settings(), interrupted(-1)
+    before, moments = settings(), interrupted(work, -1)
     for moment in range(0, moments, moments // 150 + 1):
-        interrupted(moment)
+        interrupted(work, moment)
         gc.collect(1)  # An interrupt at the very edge of a ``with`` block is undone when its traceback goes.
         assert settings() == before, moment
     np.testing.assert_array_equal(work(), X * 2)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_nor_does_one_while_pytorch_is_recorded():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(2, 2, requires_grad=True)
+
+    def work():
+        with gl.record() as step:
+            (x @ x).max().backward()
+        return step
+
+    def state():
+        keys = torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()
+        patched = torch.autograd._engine_run_backward, torch._dynamo.eval_frame._stance, dict(vars(torch.Tensor))
+        return str(keys), torch._C._len_torch_dispatch_stack(), patched
+
+    work()
+    before, moments = state(), interrupted(work, -1)
+    for moment in range(0, moments, moments // 300 + 1):
+        interrupted(work, moment)
+        gc.collect(1)
+        assert state() == before, moment
+    assert gl.run(work().graph)[0] == 2

@@ -14,10 +14,12 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 from torch._C import DispatchKey, DispatchKeySet
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from graphlab.frontend.pytorch import patches
 from graphlab.frontend.pytorch.compiling import never_compiled
 from graphlab.frontend.pytorch.memory import is_followed
+from graphlab.ir.process import changed
 
 _OPERATORS = (
     *("matmul", "cross_entropy_loss", "cumprod_backward"),
@@ -74,32 +76,38 @@ def _can_hide(arguments: Iterable[Any]) -> bool:
     return is_plain and all(is_followed(x) for x in arguments if isinstance(x, torch.Tensor))
 
 
-def _hide(count: int) -> None:
-    torch._C._stash_obj_in_tls(_HIDDEN, [torch._C._pop_torch_dispatch_stack(None) for _ in range(count)][::-1])
+def _hide() -> None:
+    """It and ``_show`` do no harm if they come twice, or after an interrupt in either."""
+    if not torch._C._is_key_in_tls(_HIDDEN):
+        torch._C._stash_obj_in_tls(_HIDDEN, _get_current_dispatch_mode_stack())
     torch._C._dispatch_tls_set_dispatch_key_included(_SPARE_KEY, True)
+    while torch._C._len_torch_dispatch_stack():
+        torch._C._pop_torch_dispatch_stack(None)
 
 
-def _show() -> int:
+def _show() -> None:
     torch._C._dispatch_tls_set_dispatch_key_included(_SPARE_KEY, False)
-    for mode in (modes := torch._C._get_obj_in_tls(_HIDDEN)):
-        torch._C._push_on_torch_dispatch_stack(mode)
-    torch._C._remove_obj_from_tls(_HIDDEN)
-    return len(modes)
+    if torch._C._is_key_in_tls(_HIDDEN):
+        for mode in torch._C._get_obj_in_tls(_HIDDEN)[torch._C._len_torch_dispatch_stack() :]:
+            torch._C._push_on_torch_dispatch_stack(mode)
+        torch._C._remove_obj_from_tls(_HIDDEN)
 
 
-@contextmanager
-def _shown() -> Iterator[None]:
-    count = _show()
+def _between(change: Callable[[], None], call: Callable[[], Any], undo: Callable[[], None]) -> Any:
+    """An interrupt can put off the undoing of a ``with`` block, which here would bring back a closed recording."""
     try:
-        yield
-    finally:
-        _hide(count)
+        change()
+        returned = call()
+        undo()
+    except BaseException:
+        undo()
+        raise
+    return returned
 
 
 @never_compiled
 def _recorded_call(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with _shown():
-        return operator(*args, **kwargs)
+    return _between(_show, partial(operator, *args, **kwargs), _hide)
 
 
 @never_compiled
@@ -107,23 +115,20 @@ def _usual_operator(name: str, operator: Any, unpatched: Any, keys: Any, /, *arg
     would_differ = name in _OPERATORS or torch._C._is_any_autocast_enabled()
     if not (would_differ and _can_hide((*args, *kwargs.values()))):
         return unpatched.call_boxed(keys, *args, **kwargs)
-    _hide(torch._C._len_torch_dispatch_stack())
-    try:
-        return operator.redispatch(keys - _OF_A_MODE, *args, **kwargs)
-    finally:
-        _show()
+    return _between(_hide, partial(operator.redispatch, keys - _OF_A_MODE, *args, **kwargs), _show)
 
 
 def before_gradient(gradients: Sequence[Any]) -> None:
     """A hook for the nodes in ``GRADIENTS``. A batched gradient has no storage, and changes no formula."""
     if _can_hide(x for x in gradients if x is not None and torch._C._has_storage(x)):
-        _hide(torch._C._len_torch_dispatch_stack())
+        _hide()
 
 
 def _shown_inside(manager: Callable[..., Any]) -> Callable[..., Any]:
     @contextmanager
     def shown(*args: Any, **kwargs: Any) -> Iterator[None]:
-        with _shown() if torch._C._is_key_in_tls(_HIDDEN) else nullcontext(), manager(*args, **kwargs):
+        is_hidden = torch._C._is_key_in_tls(_HIDDEN)
+        with changed(_show, _hide) if is_hidden else nullcontext(), manager(*args, **kwargs):
             yield
 
     return shown
