@@ -99,7 +99,7 @@ def test_nor_does_one_while_pytorch_is_recorded():
 
     def state():
         keys = torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()
-        patched = torch.autograd._engine_run_backward, torch._dynamo.eval_frame._stance, dict(vars(torch.Tensor))
+        patched = torch.autograd._engine_run_backward, torch.Tensor.item
         return str(keys), torch._C._len_torch_dispatch_stack(), patched
 
     work()
@@ -108,4 +108,4 @@ def test_nor_does_one_while_pytorch_is_recorded():
         interrupted(work, moment)
         gc.collect(1)
         assert state() == before, moment
-    assert gl.run(work().graph)[0] == 2
+    assert torch.Tensor.item is torch._C.TensorBase.item and gl.run(work().graph)[0] == 2

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from graphlab.debugger.replay.direct import DirectRun
-from graphlab.dialects.aten.roles import HELD_UNTIL, role_of
+from graphlab.dialects.aten.roles import HELD_UNTIL, SLICE, role_of
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Value
 from graphlab.runtime.plan import Feeds, Plan
@@ -44,7 +44,7 @@ def lives(graph: Graph, times: Mapping[Node, int], end: int) -> Iterator[Life]:
         kind: Kind = "input" if value.producer is None else "tensor"
         if value.producer and value.producer.phase == "forward" and is_kept:
             kind = "activation"
-        if value.producer is None or value.producer.op != "guard":
+        if value.producer is None or not (value.producer.op == "guard" or SLICE in (value.annotations or {})):
             yield Life(value, _KINDS.get(role_of(value), kind), first, max(first, last))
 
 

@@ -23,14 +23,20 @@ _BITS = {1: "uint8", 2: "int16"}
 class unobserved:
     """Out of sight of a recording, and out of reach of the caller's autocast."""
 
+    _guards: tuple[Any, ...] = ()
+
     def __enter__(self) -> None:
-        self._guards = torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast()
-        for guard in self._guards:
-            guard.__enter__()
+        for make in (torch._C._DisableTorchDispatch, torch._C.DisableTorchFunction, torch._C._DisableAutocast):
+            self._guards += (make(),)
+            self._guards[-1].__enter__()
 
     def __exit__(self, *error: object) -> None:
-        for guard in reversed(self._guards):
-            guard.__exit__(*error)
+        while self._guards:
+            self._guards[-1].__exit__(None, None, None)
+            self._guards = self._guards[:-1]
+
+    __del__ = __exit__
+    """An interrupt in either method would leave PyTorch's subclasses and modes off for good."""
 
 
 @contextmanager

@@ -68,7 +68,11 @@ class Recording(CallLog, Displayable):
         mode = this_thread.mode
         mode.recordings = tuple(other for other in mode.recordings if other is not self)
         open_recordings.remove(self)
-        self._pytorch.stop(error)
+        try:
+            self._pytorch.stop(error)
+        except KeyboardInterrupt:
+            self._pytorch.stop(error)
+            raise
         self.home, self.error, self._built = None, error, None
         self.operands.clear()
         if self.failure and self.failure[0] is error:

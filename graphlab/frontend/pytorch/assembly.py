@@ -72,7 +72,7 @@ class _Assembly:
         self.finals, self.originals = self._finals(), originals(self.steps)
         self.links = {first: log.gradients[x] for x, first in self.originals.items() if x in log.gradients}
         self.links |= log.gradients
-        self.gradients = {x.label.owner: x for x in self.finals if x.label and x.label.role == "gradient"}
+        self.gradients = {y.owner: (x, at, y.layout) for x in self.finals for at, y in x.state if y.layout}
 
     def _path(self, root: Root | None, path: str) -> str:
         return path if root is None or root is self.main else f"{root.name}.{path}".rstrip(".")
@@ -184,6 +184,10 @@ class _Assembly:
         notes = {roles.HELD_UNTIL: "" if count is None else nodes[max(bisect_left(self.numbers, count) - 1, 0)].name}
         if (label := version.label) and label.role:
             notes[roles.ROLE] = label.role
+        elif version.history.was_cut:
+            notes[roles.ROLE] = "gradient"
+        if version.history.is_cut:
+            notes[roles.SLICE] = ""
         if version.kept and (origin := self.log.kept.get(version, version.history.origin)):
             notes[roles.ORIGIN] = origin
         if version in self.originals:
@@ -196,7 +200,7 @@ class _Assembly:
         """A parameter's is what the step left in its ``grad``."""
         found = self.links.get(version)
         if version.kept and (final := self.gradients.get((version.history, version.start))):
-            found = (final, 0, final.layout, version.layout) if final.layout.shape == version.layout.shape else None
+            found = (*final, version.layout) if final[2].shape == version.layout.shape else None
         if not found or found[0] not in self.values or not (node := self.values[found[0]].producer):
             return ""
         strides = strides_as(version.layout, found[3], found[2])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -17,13 +18,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def run_eagerly() -> None:
     """One of the ``patches``."""
-    patches.wrap(eval_frame, "_stance", lambda _: eval_frame.DynamoStance("force_eager"))
-    patches.wrap(eval_frame, "_callback_from_stance", lambda _: _compiler_for)
+    patches.wrap(eval_frame, "_callback_from_stance", lambda usual: partial(_compiler_for, usual))
 
 
-def _compiler_for(callback: Any) -> Any:
+def _compiler_for(usual: Callable[[Any], Any], callback: Any) -> Any:
     """``torch.cond`` and flex attention still compile the functions that they are given, to find what those use."""
-    return None if callback and torch._C._len_torch_dispatch_stack() and not _in_hop_compile() else callback
+    if not (callback and torch._C._len_torch_dispatch_stack()) or _in_hop_compile():
+        return usual(callback)
+    if eval_frame.set_fullgraph_compiled_frame_count(-1) >= 0:  # ``fullgraph=True`` raises if the count stays at 0.
+        eval_frame.set_fullgraph_compiled_frame_count(1)
+    return None
 
 
 def never_compiled(function: F) -> F:

@@ -175,16 +175,23 @@ class RecordingMode(TorchDispatchMode):  # type: ignore[misc]
     def _meet(self, schema: Schema, given: Arguments, stack: Stack) -> None:
         """Note the tensors that come from outside, and those that will get a gradient."""
         place = self.log.place
-        for _, operand in given.operands:
-            if not operand.extent.is_empty and self.memory.meet(operand):
-                if operand.tensor.requires_grad:
-                    self.memory.spares.expect(operand.tensor)
-                if schema.name == "lift_fresh":
-                    operand.storage.history.origin = "literal"
+        for name, operand in given.operands:
+            whole = None if operand.region or operand.extent.is_empty else self._weight_of(operand) or operand
+            if whole and self.memory.meet(whole):
+                if whole.tensor.requires_grad:
+                    self.memory.spares.expect(whole.tensor)
+                is_scratch = name in schema.overwritten and place.phase == "backward" and not stack.site  # DDP's
+                if schema.name == "lift_fresh" or is_scratch:
+                    whole.storage.history.origin = "literal"
                 elif place.phase != "optimizer":
-                    self.names.outsider(operand, stack.frames[::-1])
+                    self.names.outsider(whole, stack.frames[::-1])
             if (place.phase == "forward" or place.is_recomputing) and operand.tensor.requires_grad:
                 self.gradients.watch(operand)
+
+    def _weight_of(self, view: Followed) -> Followed | None:
+        """A view that was made before the block, as for a backward pass, must not lend the weight its shape."""
+        found = self.memory.follow(base) if isinstance(base := view.tensor._base, torch.nn.Parameter) else None
+        return found if found and found.storage is view.storage and found.extent.contains(view.extent) else None
 
     def _log(self, schema: Schema, given: Arguments, returned: Any, state: calls.State) -> list[Followed]:
         """Give the tensors that the call returned, as far as they are followed."""

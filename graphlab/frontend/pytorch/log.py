@@ -29,6 +29,8 @@ class Label:
     role: str = ""
     root: Root | None = None
     owner: tuple[History, int] | None = None
+    layout: Layout | None = None
+    """Of a gradient."""
 
 
 @dataclass(eq=False, slots=True)
@@ -40,6 +42,9 @@ class History:
     """If the recorded code made it without a step: ``"uninitialized"`` or ``"literal"``."""
     freed_after: int | None = None
     """How many steps had been recorded by then."""
+    is_cut: bool = False
+    """Whether it is only that of a gradient that was cut out of a storage."""
+    was_cut: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -129,11 +134,11 @@ class Log:
     notes: dict[str, None] = field(default_factory=dict)
 
     def cut(self, whole: Version, part: Version) -> None:
-        """Record that ``part`` is a slice of ``whole``, and holds its memory from now on."""
+        """Record that ``part`` is a slice of ``whole``."""
         operands = {"self": Window(0, part.start - whole.start, part.layout)}
         call = Call("default", (), operands, (Result(0, part.layout, part.layout),))
         self.steps.append(Step(aten_operator("clone"), {}, call, [whole], [part], self.place))
-        whole.replaced_by = len(self.steps)
+        whole.history.was_cut = True
 
     def overlay(self, whole: Version, part: Version, result: Version) -> None:
         """Record that ``result`` is ``whole`` with ``part`` written into it."""

@@ -58,6 +58,7 @@ class Region:
     version: Version
     cut: Version | None = None
     """Its first version, if that was cut out of another region. That one is brought up to date only if it is read."""
+    is_from_backward: bool = False
     mirror: Tensor = None
     mirrored: Version | None = None
     """The version that ``mirror`` is a copy of. See ``outside.py``."""
@@ -132,8 +133,7 @@ class Memory:
 
     def free(self, key: int) -> None:
         _, storage = self._storages.pop(key)
-        for history in (storage.history, *(region.cut.history for region in storage.regions if region.cut)):
-            history.freed_after = len(self.log.steps) if self.is_open else None
+        storage.history.freed_after = len(self.log.steps) if self.is_open else None
         self.freed += [(len(self.log.steps), region.version) for region in storage.regions if self.is_open]
         if storage.shadow is not None and self.log.place.phase != "forward" and not _shared_leaves(storage):
             self.spares.offer(storage.shadow)
@@ -174,14 +174,12 @@ class Memory:
         return next(apart, storage.history), start
 
     def set_apart(self, part: Followed) -> None:
-        """Make a computed tensor a value of its own. Autograd leaves slices in the ``grad``s of joined weights."""
+        """Make a slice of a gradient a value of its own. Autograd leaves such in the ``grad``s of joined weights."""
         region, extent = part.region, part.extent
-        if not region or region.version.kept or extent.is_empty or not extent.is_dense:
-            return
-        if region.extent.is_filled_by(extent):
+        if region and region.extent.is_filled_by(extent):
             self.reshape(part)
-        else:
-            self.log.cut(region.version, version := Version(extent.layout, extent.start, History()))
+        elif region and region.is_from_backward and extent.is_dense and not extent.is_empty:
+            self.log.cut(region.version, version := Version(extent.layout, extent.start, History(is_cut=True)))
             part.storage.regions.insert(0, Region(extent, version, cut=version))
 
     def reshape(self, view: Followed) -> None:
@@ -205,7 +203,8 @@ class Memory:
     def made(self, tensor: Followed) -> Region:
         """For a tensor that an operator returned, or wholly overwrote."""
         storage, extent = tensor.storage, tensor.extent.without_repeats()
-        storage.regions.append(region := Region(extent, Version(extent.layout, extent.start, storage.history)))
+        version = Version(extent.layout, extent.start, storage.history)
+        storage.regions.append(region := Region(extent, version, is_from_backward=self.log.place.phase == "backward"))
         return region
 
     def forget(self, tensor: Followed) -> None:

@@ -103,7 +103,8 @@ class Names:
             self.memory.label(*known)
         if weight.is_leaf and weight.grad is not None and (found := self.memory.follow(weight.grad)):
             self.memory.set_apart(found)
-            self.memory.label(found.tensor, Label("grad", "gradient", owner=self.memory.owner(weight)))
+            label = Label("grad", "gradient", owner=self.memory.owner(weight), layout=found.extent.layout)
+            self.memory.label(found.tensor, label)
 
     def outsider(self, found: Followed, frames: Sequence[FrameType]) -> None:
         """Name a tensor that the recording meets for the first time."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from types import FrameType
 
 import torch
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack, _pop_mode
 
 from graphlab.dialects.aten.tensors import Tensor, unobserved
 from graphlab.frontend.pytorch import calls, compiling, engine, formulas, patches, readings
@@ -50,12 +50,16 @@ class Recorder:
         self._mode.__enter__()
 
     def stop(self, error: BaseException | None = None) -> None:
+        """Call it again if it is interrupted."""
         if mode := self._mode:
-            self._mode = self._built = None
             if mode in _get_current_dispatch_mode_stack():  # Its start may have been interrupted.
-                mode.__exit__(None, None, None)
+                try:
+                    mode.__exit__(None, None, None)
+                except IndexError:  # So was the first try, after it had put PyTorch's flags back.
+                    _pop_mode()
             patches.undo(mode)
             mode.gradients.close()
+            self._mode = self._built = None
             with unobserved():
                 mode.outside.close()
             mode.settle()
@@ -72,6 +76,7 @@ class Recorder:
                 found = self.memory.follow(tensor) if isinstance(tensor, torch.Tensor) else None
                 if found and self._mode:
                     self._mode.outside.check([found])
+                if found and (self._mode or found.region):
                     self.memory.region(found)
                 if not (found and (region := found.region)):
                     what = "a tensor that it never used" if isinstance(tensor, torch.Tensor) else f"{tensor!r:.40}"

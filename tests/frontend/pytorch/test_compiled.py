@@ -32,6 +32,19 @@ def test_compiled_code_is_recorded_eagerly_and_is_compiled_again_afterwards(is_w
     assert runs == [1]
 
 
+def test_a_stance_that_is_set_in_a_block_outlasts_it():
+    runs, stance = [], torch.compiler.set_stance
+    function = torch.compile(lambda x: x.cos(), backend=lambda graph, _: lambda *x: runs.append(1) or graph(*x))
+    try:
+        with gl.record():
+            stance("force_eager")
+        function(torch.ones(2))
+    finally:
+        stance("default")
+    function(torch.ones(2))
+    assert runs == [1]
+
+
 @pytest.mark.filterwarnings("ignore:(?s).*recorded instead")
 def test_a_trace_leaves_it_compiled_too():
     class Model(nn.Module):

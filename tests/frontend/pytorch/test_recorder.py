@@ -142,11 +142,47 @@ def test_a_flat_buffer_of_gradients_is_not_taken_for_the_first_of_them():
         model(x).backward()
         flat.div_(2)
     debugger = gl.debug(step.graph)
-    assert step.graph.outputs == ["loss", "q.grad.new", "k.grad.new"]
+    assert step.graph.outputs == ["loss", "q..k.grad.new"]
     assert_same_bits([debugger.gradient("q"), debugger.gradient("k")], [model.q.grad, model.k.grad])
 
 
-def test_nor_is_a_flat_buffer_of_weights():
+@pytest.mark.parametrize("is_made_inside", [False, True])
+def test_such_a_buffer_can_be_cleared_before_and_after_the_step(is_made_inside):
+    model, x, flat = Joined(), torch.randn(5, 3), torch.ones(18)
+    expected = torch.autograd.grad(model(x), [model.q, model.k])
+    with gl.record() as step:
+        flat = torch.zeros(18) if is_made_inside else flat.zero_()
+        model.q.grad, model.k.grad = flat[:6].view(2, 3), flat[6:].view(4, 3)
+        model(x).backward()
+        flat.zero_()
+    debugger = gl.debug(step.graph)
+    assert_same_bits([debugger.gradient("q"), debugger.gradient("k")], expected)
+
+
+def test_a_slice_that_is_a_gradient_keeps_all_of_its_tensor():
+    prompt, x, wholes = nn.Parameter(torch.ones(1, 100)), torch.ones(999, 100), []
+    with gl.record() as step:
+        joined = torch.cat([prompt, x])
+        joined.register_hook(wholes.append)
+        (joined * 2).sum().backward()
+        prompt.grad.mul_(3)
+        del joined
+        torch.ones(10_000, 100).sum()
+    assert gl.resources(step.graph).peak_bytes // x.nbytes == 12
+    step.outputs = wholes
+    assert_same_bits(gl.run(step.graph), wholes)
+
+
+def test_a_weight_has_its_own_shape_where_the_forward_pass_came_before_the_block():
+    layer, x = nn.Linear(3, 3), torch.randn(2, 3, requires_grad=True)
+    optimizer, loss = torch.optim.SGD(layer.parameters(), 0.1), layer(x).square().sum()
+    with gl.record() as step:
+        loss.backward()
+        optimizer.step()
+    assert_same_bits([gl.debug(step.graph).value("weight.new")], [layer.weight])
+
+
+def test_a_flat_buffer_of_weights_is_not_taken_for_the_first_of_them():
     model, x, flat = Joined(), torch.randn(5, 3), torch.rand(18)
     model.q.data, model.k.data = flat[:6].view(2, 3), flat[6:].view(4, 3)
     with gl.record() as step:
@@ -295,3 +331,20 @@ def test_a_value_that_a_large_library_reads_is_guarded_without_loading_anything(
     with gl.record() as step:
         library["train"](x)
     assert [node.op for node in step.graph.nodes] == ["sum", "guard", "exp"]
+
+
+@pytest.mark.parametrize("is_in_buckets", [False, True])
+def test_distributed_data_parallel_adds_no_input_and_keeps_every_gradient(is_in_buckets, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", init_method=(tmp_path / "store").as_uri(), rank=0, world_size=1)
+    try:
+        model, x = nn.parallel.DistributedDataParallel(Joined(), gradient_as_bucket_view=is_in_buckets), torch.ones(3)
+        for _ in range(3):
+            model.zero_grad()
+            with gl.record() as step:
+                model(x).backward()
+    finally:
+        torch.distributed.destroy_process_group()
+    debugger = gl.debug(step.graph)
+    assert step.graph.inputs == ["x"]
+    assert_same_bits([debugger.gradient(f"module.{name}") for name in "qk"], [x.grad for x in model.parameters()])
