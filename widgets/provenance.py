@@ -34,6 +34,8 @@ def inputs_text(
 
 
 def mode_text(graph: Graph, training: bool | None) -> str:
+    if any(node.is_pytorch for node in graph.nodes):
+        return "the recorded mode"
     modes = {node.training for node in graph.walk()} if training is None else {training}
     return "each node's recorded mode" if len(modes) > 1 else "training mode" if any(modes) else "inference mode"
 

@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint  # noqa: E402
 import graphlab as gl  # noqa: E402
 from graphlab.views.scene import Scene  # noqa: E402
 from graphlab.views.tensors import portrait  # noqa: E402
+from graphlab.widgets.provenance import mode_text  # noqa: E402
 from tests.pytorch_steps import assert_same_bits, recorded_step, training  # noqa: E402
 
 
@@ -235,3 +236,10 @@ def test_both_parts_of_a_complex_number_are_measured():
     assert gl.compare(graph, against=record(2 + 0j)).culprits[0].node.op == "mul"
     assert [row.distribution.peak for row in gl.ranges(graph, [graph.example_inputs()]).inputs] == [100]
     assert portrait(gl.debug(graph).value("turned")).plane.tolist() == [[1, 100]] * 8
+
+
+def test_the_workbench_does_not_call_a_step_without_modules_inference():
+    x = torch.ones(2, requires_grad=True)
+    with gl.record() as step:
+        x.exp().sum().backward()
+    assert mode_text(step.graph, None) == "the recorded mode"
