@@ -33,7 +33,7 @@ if not find_spec("torch"):
         "docs/guide-pytorch.md",
         "tests/pytorch_steps.py",
         *(f"graphlab/formats/pytorch{part}.py" for part in ("", "_limits", "_state")),
-        *(f"graphlab/dialects/aten/{name}.py" for name in ("kernels", "purity", "tensors")),
+        *(f"graphlab/dialects/aten/{name}.py" for name in ("kernels", "purity", "tape", "tensors")),
     ]
 
 INCIDENTAL = re.compile(rf"(?<=Checked on ).*|(?<=Cell In\[)\d+|\b(?:{'|'.join(NAMES)})\b")

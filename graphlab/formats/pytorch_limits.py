@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from graphlab.dialects.aten.tape import nodes_behind
 from graphlab.formats.pytorch_state import eagerly
 from graphlab.passes.pytorch_modes import NO_GRADIENT, NO_TRAINING
 
@@ -88,13 +89,7 @@ class _Cuts(TorchFunctionMode):  # type: ignore[misc]
 
 
 def _has_custom_function(results: Any) -> bool:
-    nodes = [tensor.grad_fn for tensor in _floats(results) if tensor.grad_fn]
-    seen = set(nodes)
-    for node in nodes:
-        earlier = {other for other, _ in node.next_functions if other} - seen
-        nodes += earlier
-        seen |= earlier
-    return any(isinstance(node, BackwardCFunction) for node in nodes)
+    return any(isinstance(node, BackwardCFunction) for node in nodes_behind(_floats(results)))
 
 
 def _probe(call: ModuleCall, training: bool) -> tuple[list[tuple[str, list[Any]]], str]:

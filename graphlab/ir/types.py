@@ -60,6 +60,11 @@ def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or (dtype.kind == "V" and "float" in dtype.name)
 
 
+def is_inexact(dtype: DType) -> bool:
+    """Whether it is a float or complex, so that a number may be rounded to it."""
+    return is_float(dtype) or dtype.kind == "c"
+
+
 def is_half(dtype: DType) -> bool:
     """Whether it is float16 or bfloat16."""
     return dtype.itemsize == 2 and is_float(dtype)

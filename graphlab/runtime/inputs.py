@@ -23,6 +23,7 @@ from graphlab.ir.types import (
     PartialType,
     TensorType,
     is_float,
+    is_inexact,
     is_map,
     kind_of,
     map_of,
@@ -225,8 +226,7 @@ def _convert(graph: Graph, leaf: Value, item: Any) -> Array:
         return array
     with numpy_silenced():
         converted = array.astype(wanted)
-    is_exact = not (is_float(wanted) or wanted.kind == "c")
-    if is_exact and array.size and (is_float(array.dtype) or not (converted == array).all()):
+    if not is_inexact(wanted) and array.size and (is_float(array.dtype) or not (converted == array).all()):
         raise InputError(f"input {leaf.name!r} is {array.dtype}, and {wanted} would lose values: {_expectation(graph)}")
     return converted
 

@@ -14,7 +14,7 @@ from graphlab.ir.errors import GraphlabError, InputError, ShapeError
 from graphlab.ir.graph import Graph
 from graphlab.ir.node import Node, Phase, Value
 from graphlab.ir.process import numpy_silenced
-from graphlab.ir.types import Array, is_float
+from graphlab.ir.types import Array, is_inexact
 from graphlab.runtime.inputs import numeric_array, text_array
 
 
@@ -66,7 +66,7 @@ def replacement(value: Value, like: Array, given: Any) -> Array:
         raise _about(value, ShapeError(f"its value has shape {like.shape}, but the new one has shape {array.shape}"))
     with numpy_silenced():
         converted = np.broadcast_to(array, like.shape).astype(like.dtype, order="C")
-    if not (is_float(like.dtype) or like.dtype.kind == "c") and not (converted == array).all():
+    if not is_inexact(like.dtype) and not (converted == array).all():
         raise _about(value, InputError(f"its value is {like.dtype}, which cannot hold the new one"))
     converted.flags.writeable = False
     return converted

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial, wraps
 from typing import Any
 
 import torch
 
+from graphlab.dialects.aten.tape import nodes_behind
 from graphlab.frontend.pytorch import formulas, patches
 
 
@@ -22,7 +23,7 @@ def _hooked(run_backward: Callable[..., Any]) -> Callable[..., Any]:
     def run(roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
         modes = patches.recording_modes()
         with ExitStack() as hooks:
-            for node in _nodes_behind(roots) if modes else ():
+            for node in nodes_behind(roots) if modes else ():
                 if (name := node.name()) in formulas.GRADIENTS:
                     hooks.enter_context(node.register_prehook(formulas.before_gradient))
                 for mode in modes if name == "torch::autograd::AccumulateGrad" else ():
@@ -30,13 +31,3 @@ def _hooked(run_backward: Callable[..., Any]) -> Callable[..., Any]:
             return run_backward(roots, *args, **kwargs)
 
     return run
-
-
-def _nodes_behind(roots: Sequence[Any]) -> Iterator[Any]:
-    waiting = [root.node if isinstance(root, torch.autograd.graph.GradientEdge) else root.grad_fn for root in roots]
-    seen = {None}
-    while waiting:
-        if (node := waiting.pop()) not in seen:
-            seen.add(node)
-            waiting += [following for following, _ in node.next_functions]
-            yield node

@@ -45,6 +45,7 @@ class History:
     is_cut: bool = False
     """Whether it is only that of a gradient that was cut out of a storage."""
     was_cut: bool = False
+    """Whether such a gradient was cut out of this storage."""
 
 
 @dataclass(eq=False, slots=True)

@@ -153,3 +153,5 @@ def test_what_the_optimizer_overwrites_is_kept_in_memory_that_it_freed_and_not_i
         assert_same_bits(gl.run(graph), expected)
     kept = [tensor_of(leaf.constant) for leaf in graph.leaves if "weight" in leaf.name and leaf.shape == (131, 131)]
     assert {tensor.untyped_storage().nbytes() for tensor in kept} == {model[0].weight.nbytes, 1 << 17}
+    homes = {tensor.untyped_storage() for tensor in kept if tensor.untyped_storage().nbytes() == model[0].weight.nbytes}
+    assert 0 < len(homes) * model[0].weight.nbytes <= 2 * sum(weight.nbytes for weight in model.parameters())
